@@ -1,0 +1,1 @@
+"""Shows what a run is doing: log lines, TensorBoard events and pictures."""
