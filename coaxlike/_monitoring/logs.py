@@ -25,6 +25,7 @@ def enable_logging(
         output_filepath: A file to which messages are added too. Missing folders are created.
         output_level: The least level to write to that file. ``level`` by default.
 
+    >>> import logging
     >>> enable_logging("dqn", output_filepath="logs/dqn.txt")  # doctest: +SKIP
     >>> logging.getLogger("main").info("started")  # doctest: +SKIP
     [dqn|main|INFO] started

@@ -58,6 +58,7 @@ class TrainMonitor(ForwardingWrapper, RecordConstructorArgs):
         avg_G: The mean return of the first ``smoothing`` finished episodes. Each later one moves
             it by ``(G - avg_G) / smoothing``.
 
+    >>> import gymnasium
     >>> env = TrainMonitor(gymnasium.make("CartPole-v1"))
     >>> s, info = env.reset(seed=0)
     >>> for loss in (1.0, 2.0):
