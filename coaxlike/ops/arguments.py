@@ -1,0 +1,65 @@
+"""Coerces and checks the arguments that the operations have in common."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from coaxlike._checks import is_traced
+
+
+def as_array(x: Any, name: str) -> Any:
+    """``x`` as an array of numbers, left on the host unless JAX already holds it.
+
+    A compiled function takes a NumPy array directly, which saves the dispatch of a transfer.
+    """
+    if isinstance(x, jax.Array):
+        return x
+    array = jnp.asarray(x) if isinstance(x, list | tuple) and is_traced(x) else np.asarray(x)
+    if not is_numeric(array.dtype):
+        raise TypeError(f"{name} must be a number or an array of numbers, got {x!r}")
+    return array
+
+
+def is_numeric(dtype: Any) -> bool:
+    """Whether a dtype is one of numbers or of bools."""
+    return getattr(dtype, "kind", "V") in "biufc" or jnp.issubdtype(dtype, jnp.number)
+
+
+def as_floats(x: Any) -> jax.Array:
+    """``x`` in a float dtype of at least 32 bits, where negating and squaring don't wrap."""
+    x = jnp.asarray(x)
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
+def is_integer(value: Any) -> bool:
+    """Whether a value is a Python or NumPy integer, and not a bool."""
+    return isinstance(value, int | np.integer) and not isinstance(value, bool)
+
+
+def as_count(value: Any, name: str, least: int = 1) -> int:
+    """A static size as a Python int."""
+    if not is_integer(value):
+        raise TypeError(f"{name} must be an int, got {value!r}")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, got {value}")
+    return int(value)
+
+
+def as_axis(axis: Any, shape: tuple[int, ...], error: type[Exception] = ValueError) -> int:
+    """An axis of an array of the given shape, counted from the front."""
+    if not is_integer(axis):
+        raise TypeError(f"axis must be an int, got {axis!r}")
+    if not -len(shape) <= axis < len(shape):
+        raise error(f"expected an array that has an axis {axis}, got one of shape {shape}")
+    return int(axis) % len(shape)
+
+
+def as_generator(seed: Any) -> np.random.Generator:
+    """A generator from ``None``, an int, or a NumPy generator of either kind, which advances."""
+    if isinstance(seed, np.random.RandomState):
+        seed = seed.randint(2**32, size=4, dtype=np.uint32)
+    elif not (seed is None or is_integer(seed) or isinstance(seed, np.random.Generator)):
+        raise TypeError(f"a seed must be None, an int, a RandomState or a Generator, got {seed!r}")
+    return np.random.default_rng(seed)

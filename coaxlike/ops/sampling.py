@@ -1,0 +1,151 @@
+"""Random rows of a batch."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from coaxlike._checks import is_traced, require
+from coaxlike.ops.arguments import as_array, as_count
+from coaxlike.ops.batching import common_size
+from coaxlike.typing import Batch, Key
+
+_DENSE_LIMIT = 128  # up to this many draws, comparing all pairs is cheaper than sorting
+
+
+def tree_sample(
+    pytree: Batch, rng: Key, n: int = 1, replace: bool = False, axis: int = 0, p: Any = None
+) -> Batch:
+    """Take the same random rows of every leaf.
+
+    Without ``p``, every ordered choice of rows is equally likely, and the cost depends on ``n``
+    and not on the number of rows. Outside ``jit``, only the chosen rows of a NumPy leaf are copied
+    to the device.
+
+    Args:
+        pytree: A pytree of arrays that have one size along ``axis``.
+        rng: A JAX random key.
+        n: How many rows to take. Static under ``jit``, as are ``replace`` and ``axis``.
+        replace: Whether a row may be taken more than once.
+        axis: The axis to sample along.
+        p: A weight for each row. The weights need not add up to 1. Without replacement, rows are
+            drawn one after another in proportion to the weights that remain.
+
+    Returns:
+        A pytree of JAX arrays of size ``n`` along ``axis``.
+
+    >>> import jax, numpy as np
+    >>> rows = tree_sample({"x": np.arange(5), "y": -np.arange(5)}, jax.random.key(0), n=5)
+    >>> sorted(rows["x"].tolist()), (rows["x"] + rows["y"]).tolist()
+    ([0, 1, 2, 3, 4], [0, 0, 0, 0, 0])
+    """
+    leaves, structure = jax.tree.flatten(pytree)
+    population, n, replace = common_size(leaves, axis), as_count(n, "n", least=0), bool(replace)
+    if n > population and not (replace and population):
+        raise ValueError(f"cannot take {n} rows from {population} with replace={replace}")
+    if p is not None:
+        p = _checked_weights(p, population, 1 if replace else n)
+
+    on_host = [i for i, leaf in enumerate(leaves) if not isinstance(leaf, jax.Array)]
+    on_device = [leaf if isinstance(leaf, jax.Array) else None for leaf in leaves]
+    indices, rows = _draw_rows(on_device, rng, population, p, n, replace, int(axis))
+    if on_host:
+        xp: Any = jnp if is_traced(indices) else np
+        indices = xp.asarray(indices)
+        # Indexing, unlike np.take, doesn't first make a strided population contiguous.
+        fetched = [
+            xp.asarray(leaves[i])[(slice(None),) * (axis % leaves[i].ndim) + (indices,)]
+            for i in on_host
+        ]
+        for i, leaf in zip(on_host, _to_device(fetched), strict=True):
+            rows[i] = leaf
+    return structure.unflatten(rows)
+
+
+def _checked_weights(p: Any, population: int, needed: int) -> Any:
+    p = as_array(p, "p")
+    if p.shape != (population,):
+        raise ValueError(f"p must have a weight for each of {population} rows, got shape {p.shape}")
+    p = p.astype(float) if is_traced(p) else np.asarray(p, float)
+    require((p >= 0) & (p < np.inf), ValueError, "p must be finite and not negative, got {got}", p)
+    positive = (p > 0).sum()
+    message = f"p must have at least {max(needed, 1)} positive weights, got {{got}}"
+    require(positive >= max(needed, 1), ValueError, message, positive)
+    if is_traced(p):
+        return p / p.max()
+    # A positive weight must stay positive in 32 bits.
+    return np.where(p > 0, np.maximum(p / p.max(), np.finfo(np.float32).tiny), 0)
+
+
+@jax.jit
+def _to_device(arrays: list[Any]) -> list[jax.Array]:
+    return arrays  # one dispatch, where device_put takes one for each array
+
+
+@partial(jax.jit, static_argnums=(4, 5, 6))
+def _draw_rows(
+    leaves: list[Any], key: Key, population: Any, p: Any, n: int, replace: bool, axis: int
+) -> tuple[jax.Array, list[Any]]:
+    if p is not None:
+        indices = jax.random.choice(key, len(p), (n,), replace, p)
+    elif replace:
+        indices = uniform_below(key, jnp.full(n, population))
+    else:
+        indices = sample_indices(key, population, n)
+    return indices, jax.tree.map(lambda leaf: jnp.take(leaf, indices, axis, mode="clip"), leaves)
+
+
+def uniform_below(key: Key, limits: jax.Array) -> jax.Array:
+    """For each limit in ``[1, 2**31)``, an int32 that is uniform over ``range(limit)``.
+
+    It is ``floor(u * limit)`` for a 64-bit fraction ``u``, so no outcome's probability is off by
+    more than ``2**-64``. ``jax.random.randint`` draws twice, and is biased for large limits.
+    """
+    limits = limits.astype(jnp.uint32)
+    upper, lower = jax.random.bits(key, (2, *limits.shape), jnp.uint32)
+    middle = upper * limits
+    carry = middle + jax.lax.mulhi(lower, limits) < middle
+    return (jax.lax.mulhi(upper, limits) + carry).astype(jnp.int32)
+
+
+@partial(jax.jit, static_argnums=2)
+def sample_indices(key: Key, population: Any, n: int) -> jax.Array:
+    """``n`` distinct int32 indices below ``population``, with every ordered choice equally likely.
+
+    These are the first ``n`` steps of a Fisher-Yates shuffle, resolved all at once and without the
+    array being shuffled: step ``i`` takes what lies at a random position ``picks[i] >= i``, and
+    leaves there what lay at position ``i``.
+
+    ``population`` may be traced. The caller checks that it is at least ``n``; if it is not, the
+    indices repeat but stay below ``max(population, 1)``.
+    """
+    steps = jnp.arange(n, dtype=jnp.int32)
+    if n == 0:
+        return steps
+    population = jnp.asarray(population, jnp.int32)
+    picks = steps + uniform_below(key, jnp.maximum(population - steps, 1))
+
+    # What lay at position i at step i was left by the last step that picked i. Follow that chain
+    # back to a position that no step had picked, doubling the stride. Most chains are empty.
+    left_by = jnp.full(n, -1, jnp.int32).at[picks].max(steps, mode="drop")
+    displaced = jax.lax.while_loop(
+        lambda origin: jnp.any(origin[origin] != origin),
+        lambda origin: origin[origin],
+        jnp.where(left_by < 0, steps, left_by),
+    )
+    earlier = _last_equal(picks)
+    indices = jnp.where(earlier < 0, picks, displaced[earlier])
+    return jnp.minimum(indices, jnp.maximum(population - 1, 0))
+
+
+def _last_equal(values: jax.Array) -> jax.Array:
+    """For each element, the position of the last earlier one that equals it, or -1."""
+    steps = jnp.arange(len(values), dtype=jnp.int32)
+    if len(values) <= _DENSE_LIMIT:
+        matches = (values[:, None] == values) & (steps[:, None] < steps)
+        return jnp.max(jnp.where(matches, steps[:, None], -1), axis=0)
+    ordered, order = jax.lax.sort((values, steps), num_keys=1, is_stable=True)
+    previous = jnp.where(ordered[1:] == ordered[:-1], order[:-1], -1)
+    return jnp.full_like(steps, -1).at[order[1:]].set(previous, unique_indices=True)

@@ -1,0 +1,199 @@
+"""Losses between targets and predictions.
+
+Each takes ``(y_true, y_pred, w)`` and returns a 0-d array. Targets and predictions are never
+broadcast: unequal shapes are a ``ValueError``.
+
+``w`` holds one weight for each row, along the first axis. The weighted sum is divided by the number
+of elements, not by the sum of the weights. A row of weight 0 adds nothing to the loss or to its
+gradient, even if it holds NaN or infinity.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from coaxlike._checks import require
+from coaxlike._public import publish
+from coaxlike.ops.arguments import as_array, as_floats
+
+__all__ = ["huber", "logloss", "logloss_sign", "mse", "quantile_huber"]
+
+
+def mse(y_true: Any, y_pred: Any, w: Any = None) -> jax.Array:
+    r"""Half the mean squared error: the mean of :math:`\tfrac12 (\hat y - y)^2`.
+
+    Args:
+        y_true: The targets :math:`y`, of shape ``(batch, ...)``.
+        y_pred: The predictions :math:`\hat y`, of the same shape.
+        w: The rows' weights, of shape ``(batch,)``.
+
+    >>> float(mse([1.0, 3.0], [0.0, 0.0]))
+    2.5
+    """
+    return _weighted_mean(_squared, *_checked(y_true, y_pred, w))
+
+
+def huber(y_true: Any, y_pred: Any, w: Any = None, delta: Any = 1.0) -> jax.Array:
+    r"""The mean Huber loss, whose slope is the error :math:`u` clipped to :math:`\pm\delta`.
+
+    .. math::
+
+        L_\delta(u) = \begin{cases} \tfrac12 u^2 & |u| \le \delta \\
+            \delta\,(|u| - \tfrac12\delta) & \text{otherwise} \end{cases}
+
+    Args:
+        y_true: The targets, of shape ``(batch, ...)``.
+        y_pred: The predictions, of the same shape.
+        w: The rows' weights, of shape ``(batch,)``.
+        delta: The error at which the loss turns from quadratic to linear.
+
+    >>> float(huber([0.5, 3.0], [0.0, 0.0]))
+    1.3125
+    """
+    return _weighted_mean(_huber, *_checked(y_true, y_pred, w), _checked_delta(delta))
+
+
+def logloss(y_true: Any, y_pred: Any, w: Any = None) -> jax.Array:
+    r"""Binary cross-entropy: the mean of :math:`-y \log p - (1 - y) \log(1 - p)`.
+
+    :math:`0 \log 0` counts as 0, so a certain and correct prediction costs nothing.
+
+    Args:
+        y_true: The labels :math:`y` in :math:`[0, 1]`, of shape ``(batch, ...)``.
+        y_pred: The predicted probabilities :math:`p`, of the same shape.
+        w: The rows' weights, of shape ``(batch,)``.
+
+    >>> round(float(logloss([1, 0], [0.8, 0.4])), 4)
+    0.367
+    """
+    return _weighted_mean(_cross_entropy, *_checked(y_true, y_pred, w))
+
+
+def logloss_sign(y_true_sign: Any, logits: Any, w: Any = None) -> jax.Array:
+    r"""Binary cross-entropy from signs and logits: the mean of :math:`\log(1 + e^{-yz})`.
+
+    Args:
+        y_true_sign: The labels :math:`y`, each -1 or 1, of shape ``(batch, ...)``.
+        logits: The predicted logits :math:`z`, of the same shape.
+        w: The rows' weights, of shape ``(batch,)``.
+
+    >>> round(float(logloss_sign([1, -1], [0.8, 0.4])), 4)
+    0.6421
+    """
+    return _weighted_mean(_logistic, *_checked(y_true_sign, logits, w))
+
+
+def quantile_huber(
+    y_true: Any, y_pred: Any, quantiles: Any, w: Any = None, delta: Any = 1.0
+) -> jax.Array:
+    r"""The quantile regression loss of QR-DQN and IQN (Dabney et al., 2018).
+
+    With :math:`u_{ij} = y_j - \hat y_i` and the :func:`huber` loss :math:`L_\delta`, it is the mean
+    over the rows of
+
+    .. math::
+
+        \frac1M \sum_{i=1}^N \sum_{j=1}^M
+            \left|\tau_i - \mathbb{1}[u_{ij} < 0]\right| \frac{L_\delta(u_{ij})}{\delta}
+
+    Args:
+        y_true: Samples of the target, of shape ``(batch, M)``.
+        y_pred: The predicted quantiles, of shape ``(batch, N)``.
+        quantiles: Their fractions :math:`\tau`, of shape ``(batch, N)``, ``(1, N)`` or ``(N,)``.
+        w: The rows' weights, of shape ``(batch,)``.
+        delta: The Huber threshold. 0 gives the plain quantile loss, with :math:`|u_{ij}|`.
+
+    >>> float(quantile_huber([[0.0, 4.0]], [[1.0]], [[0.25]], delta=0))
+    0.75
+    """
+    y_true, y_pred = as_array(y_true, "y_true"), as_array(y_pred, "y_pred")
+    quantiles = as_array(quantiles, "quantiles")
+    if 0 in (y_true.ndim, y_pred.ndim) or y_true.shape[:-1] != y_pred.shape[:-1]:
+        raise ValueError(
+            "expected targets of shape (batch, M) and predictions of shape (batch, N), "
+            f"got {y_true.shape} and {y_pred.shape}"
+        )
+    shared = y_pred.shape[-1:]
+    if quantiles.shape not in (y_pred.shape, shared, (1,) * (y_pred.ndim - 1) + shared):
+        raise ValueError(
+            f"quantiles must have shape {y_pred.shape} or {shared}, got {quantiles.shape}"
+        )
+    w = _checked_weights(w, y_pred.shape[:-1])
+    return _weighted_mean(_quantile, y_true, y_pred, w, quantiles, _checked_delta(delta))
+
+
+def _checked(y_true: Any, y_pred: Any, w: Any) -> tuple[Any, Any, Any]:
+    y_true, y_pred = as_array(y_true, "the targets"), as_array(y_pred, "the predictions")
+    if y_true.shape != y_pred.shape:
+        raise ValueError(
+            f"targets and predictions must have one shape, got {y_true.shape} and {y_pred.shape}"
+        )
+    return y_true, y_pred, _checked_weights(w, y_pred.shape)
+
+
+def _checked_weights(w: Any, shape: tuple[int, ...]) -> Any:
+    if w is not None:
+        w = as_array(w, "w")
+        if w.shape != shape[:1]:
+            raise ValueError(f"w must have shape {shape[:1]}, a weight for each row, got {w.shape}")
+    return w
+
+
+def _checked_delta(delta: Any) -> Any:
+    require(delta >= 0, ValueError, "delta must not be negative, got {got}", delta)
+    return delta
+
+
+@partial(jax.jit, static_argnums=0)
+def _weighted_mean(
+    loss: Callable[..., jax.Array], y_true: Any, y_pred: Any, w: Any, *args: Any
+) -> jax.Array:
+    y_true, y_pred = as_floats(y_true), as_floats(y_pred)
+    if w is None:
+        return jnp.mean(loss(y_true, y_pred, *args))
+
+    def by_row(like: jax.Array) -> jax.Array:
+        return jnp.expand_dims(w, range(w.ndim, like.ndim))
+
+    # Masking the inputs, not the losses, is what keeps NaN out of the gradient as well.
+    y_true, y_pred = (jnp.where(by_row(y) == 0, 0, y) for y in (y_true, y_pred))
+    losses = loss(y_true, y_pred, *args)
+    return jnp.mean(by_row(losses) * losses)
+
+
+def _squared(y_true: jax.Array, y_pred: jax.Array) -> jax.Array:
+    return 0.5 * jnp.square(y_pred - y_true)
+
+
+def _huber(y_true: jax.Array, y_pred: jax.Array, delta: Any) -> jax.Array:
+    # Unlike the form with a minimum, this one has no cancellation in the slope of a small error,
+    # and a NaN error reaches the gradient, where a learner's guard sees it.
+    error = y_pred - y_true
+    is_large = jnp.abs(error) > delta
+    small, slope = jnp.where(is_large, 0, error), jnp.where(is_large, delta, 0)
+    return 0.5 * jnp.square(small) + slope * (jnp.abs(error) - 0.5 * slope)
+
+
+def _cross_entropy(y: jax.Array, p: jax.Array) -> jax.Array:
+    # xlogy has the right value at (0, 0), but not the right slope.
+    return -y * jnp.log(jnp.where((y == 0) & (p == 0), 1, p)) - (1 - y) * jnp.log1p(
+        -jnp.where((y == 1) & (p == 1), 0, p)
+    )
+
+
+def _logistic(sign: jax.Array, logits: jax.Array) -> jax.Array:
+    return jax.nn.softplus(-sign * logits)
+
+
+def _quantile(y_true: jax.Array, y_pred: jax.Array, fractions: Any, delta: Any) -> jax.Array:
+    targets, predictions = y_true[..., None, :], y_pred[..., :, None]
+    error, tau = targets - predictions, fractions[..., None]
+    smooth = _huber(targets, predictions, delta) / jnp.where(delta > 0, delta, 1)
+    size = jnp.where(delta > 0, smooth, error * jnp.sign(error))
+    return jnp.sum(jnp.mean(jnp.where(error < 0, 1 - tau, tau) * size, axis=-1), axis=-1)
+
+
+publish(globals())

@@ -1,0 +1,124 @@
+"""Invertible maps that let a network learn values on another scale than that of the returns."""
+
+import math
+import numbers
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from coaxlike._public import publish
+from coaxlike.ops.arguments import as_array, as_floats
+
+__all__ = ["LogTransform", "ValueTransform"]
+
+
+class ValueTransform:
+    r"""A function :math:`f` and its inverse. It unpacks as that pair.
+
+    A value function that is given one learns :math:`f(v)` in place of :math:`v`, so the target of a
+    TD update is :math:`f(R + \gamma f^{-1}(\cdot))` (Pohlen et al., 2018).
+
+    Args:
+        transform_func: An increasing, element-wise JAX function.
+        inverse_func: Its inverse.
+
+    >>> import jax.numpy as jnp
+    >>> f, f_inv = ValueTransform(jnp.arcsinh, jnp.sinh)
+    >>> round(float(f_inv(f(3.0))), 4)
+    3.0
+    """
+
+    def __init__(
+        self, transform_func: Callable[[Any], Any], inverse_func: Callable[[Any], Any]
+    ) -> None:
+        for name, func in ("transform_func", transform_func), ("inverse_func", inverse_func):
+            if not callable(func):
+                raise TypeError(f"{name} must be callable, got {func!r}")
+        self._transform_func, self._inverse_func = transform_func, inverse_func
+
+    @property
+    def transform_func(self) -> Callable[[Any], Any]:
+        """The map from values to what the network learns."""
+        return self._transform_func
+
+    @property
+    def inverse_func(self) -> Callable[[Any], Any]:
+        """The map from what the network learns back to values."""
+        return self._inverse_func
+
+    def __iter__(self) -> Iterator[Callable[[Any], Any]]:
+        return iter((self.transform_func, self.inverse_func))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.transform_func!r}, {self.inverse_func!r})"
+
+
+class LogTransform(ValueTransform):
+    r"""A transform that is the identity near 0 and logarithmic far from it.
+
+    .. math::
+
+        f(x) = \lambda \operatorname{sign}(x) \log(1 + |x| / \lambda) \qquad
+        f^{-1}(x) = \lambda \operatorname{sign}(x) (e^{|x| / \lambda} - 1)
+
+    Args:
+        scale: The positive size :math:`\lambda` around which the one turns into the other.
+
+    >>> round(float(LogTransform().transform_func(-100.0)), 3)
+    -4.615
+    """
+
+    def __init__(self, scale: float = 1.0) -> None:
+        if not isinstance(scale, numbers.Real):
+            raise TypeError(f"scale must be a number, got {scale!r}")
+        if not 0 < float(scale) < math.inf:
+            raise ValueError(f"scale must be positive and finite, got {scale!r}")
+        self._scale = float(scale)
+        super().__init__(partial(_compress, self._scale), partial(_expand, self._scale))
+
+    @property
+    def scale(self) -> float:
+        r"""The size :math:`\lambda`."""
+        return self._scale
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return (LogTransform, (self.scale,)) if type(self) is LogTransform else super().__reduce__()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(scale={self.scale})"
+
+
+def _compress(scale: float, x: Any) -> jax.Array:
+    return _odd(jnp.log1p, scale, as_array(x, "x"))
+
+
+def _expand(scale: float, x: Any) -> jax.Array:
+    return _odd(jnp.expm1, scale, as_array(x, "x"))
+
+
+@partial(jax.jit, static_argnums=0)
+def _odd(func: Callable[[jax.Array], jax.Array], scale: float, x: jax.Array) -> jax.Array:
+    x = as_floats(x)
+    signed_scale = jnp.where(x < 0, -scale, scale)  # sign(x) would make the slope 0 at 0
+    return signed_scale * func(x / signed_scale)
+
+
+def _identity(x: Any) -> Any:
+    return x
+
+
+class _Identity(ValueTransform):
+    def __reduce__(self) -> str:
+        return "IDENTITY"  # so that `transform is IDENTITY` survives a pickle or a copy
+
+    def __repr__(self) -> str:
+        return "IDENTITY"
+
+
+# What stands in for a transform where none is given.
+IDENTITY: ValueTransform = _Identity(_identity, _identity)
+
+publish(globals())
