@@ -7,26 +7,45 @@ the rest of the library, so it also serves an agent written from scratch.
 
 from coaxlike._public import publish
 from coaxlike.ops.activations import clipped_logit, double_relu
+from coaxlike.ops.arrays import check_array, idx, isscalar
 from coaxlike.ops.batching import batch_to_single, chunks_pow2, single_to_batch, unvectorize
 from coaxlike.ops.diagnostics import get_grads_diagnostics, get_magnitude_quantiles
+from coaxlike.ops.examples import get_transition_batch
+from coaxlike.ops.fractions import quantile_cos_embedding, quantiles, quantiles_uniform
+from coaxlike.ops.frames import diff_transform, diff_transform_matrix
 from coaxlike.ops.preprocessing import check_preprocessors, default_preprocessor
 from coaxlike.ops.sampling import tree_sample
 from coaxlike.ops.selection import argmax, argmin
+from coaxlike.ops.sharing import sync_shared_params
 from coaxlike.ops.spaces import safe_sample
+from coaxlike.ops.trees import merge_dicts, stack_trees, tree_ravel
 
 __all__ = [
     "argmax",
     "argmin",
     "batch_to_single",
+    "check_array",
     "check_preprocessors",
     "chunks_pow2",
     "clipped_logit",
     "default_preprocessor",
+    "diff_transform",
+    "diff_transform_matrix",
     "double_relu",
     "get_grads_diagnostics",
     "get_magnitude_quantiles",
+    "get_transition_batch",
+    "idx",
+    "isscalar",
+    "merge_dicts",
+    "quantile_cos_embedding",
+    "quantiles",
+    "quantiles_uniform",
     "safe_sample",
     "single_to_batch",
+    "stack_trees",
+    "sync_shared_params",
+    "tree_ravel",
     "tree_sample",
     "unvectorize",
 ]
