@@ -1,0 +1,28 @@
+"""Probability distributions over Gymnasium spaces.
+
+A distribution holds no parameters and cannot be changed once built. Its methods are pure
+functions of ``dist_params``, the output of a network, and work under ``jit``, ``vmap`` and
+``grad``. Parameters and variates have one leading batch axis.
+
+A *variate* is a member of the space in the form that the distribution computes with, such as a
+one-hot vector. ``preprocess_variate`` and ``postprocess_variate`` convert between the two.
+"""
+
+from coaxlike._public import publish
+from coaxlike.proba_dists.categorical import CategoricalDist
+from coaxlike.proba_dists.composite import ProbaDist
+from coaxlike.proba_dists.discretized import DiscretizedIntervalDist
+from coaxlike.proba_dists.normal import NormalDist
+from coaxlike.proba_dists.quantile import EmpiricalQuantileDist
+from coaxlike.proba_dists.squashed import SquashedNormalDist
+
+__all__ = [
+    "CategoricalDist",
+    "DiscretizedIntervalDist",
+    "EmpiricalQuantileDist",
+    "NormalDist",
+    "ProbaDist",
+    "SquashedNormalDist",
+]
+
+publish(globals())

@@ -1,0 +1,223 @@
+"""What every distribution provides, to users and to the rest of the library."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from coaxlike.typing import Batch, Key, PyTree, SpaceElement
+
+
+class Distribution(ABC):
+    """A family of distributions over a space.
+
+    A random operation is a pure function of uniform noise ``U``, of shape ``(B, width)``. That
+    lets a distribution with many parts make one call to the generator, which is slow on a CPU,
+    and hand each part its columns.
+
+    Args:
+        space: The space that the distribution is over.
+        *arguments: The arguments of the public constructor. A subclass makes this call last,
+            because nothing can be assigned after it.
+    """
+
+    #: Columns of noise needed to draw one row, and to break the ties in one row of a variate.
+    _sample_width: int
+    _tie_width: int = 0
+
+    def __init__(self, space: gymnasium.Space, *arguments: Any) -> None:
+        self._space = space
+        self._arguments = arguments
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Compiled code is cached by the identity of a distribution and would not see a change.
+        if "_arguments" in vars(self) and (self._is_builtin() or hasattr(self, name)):
+            raise AttributeError(
+                f"cannot assign {name!r}: a {type(self).__name__} is fixed once it is built, "
+                "so build a new one"
+            )
+        super().__setattr__(name, value)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if self._is_builtin():
+            return type(self), self._arguments
+        return super().__reduce_ex__(protocol)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, self._arguments))})"
+
+    def _is_builtin(self) -> bool:
+        # A user's subclass may have another constructor, and attributes of its own.
+        return type(self).__module__.startswith("coaxlike.")
+
+    @property
+    def space(self) -> Any:
+        """The Gymnasium space that the distribution is over."""
+        return self._space
+
+    @property
+    def hyperparams(self) -> PyTree:
+        """The settings that shape the variates."""
+        return {}
+
+    @property
+    @abstractmethod
+    def default_priors(self) -> PyTree:
+        """Neutral ``dist_params``, with a batch axis of 1."""
+
+    @property
+    def dist_params_structure(self) -> Any:
+        """The tree structure that ``dist_params`` have."""
+        return jax.tree.structure(self.default_priors)
+
+    def sample(self, dist_params: PyTree, rng: Key) -> Batch:
+        """Draw one variate a row, differentiably in ``dist_params``."""
+        return self._sample_with_logp(dist_params, rng)[0]
+
+    @abstractmethod
+    def mean(self, dist_params: PyTree) -> Batch:
+        """The mean of each row, as a variate."""
+
+    @abstractmethod
+    def mode(self, dist_params: PyTree) -> Batch:
+        """The mode of each row, as a variate."""
+
+    @abstractmethod
+    def log_proba(self, dist_params: PyTree, X: Batch) -> jax.Array:
+        """The log-probability, or log-density, of the variates ``X``. Shape ``(B,)``."""
+
+    def entropy(self, dist_params: PyTree) -> jax.Array:
+        r"""The entropy :math:`-\mathbb{E}_p \log p`, in nats. Shape ``(B,)``."""
+        return self.cross_entropy(dist_params, dist_params)
+
+    @abstractmethod
+    def cross_entropy(self, dist_params_p: PyTree, dist_params_q: PyTree) -> jax.Array:
+        r"""The cross-entropy :math:`-\mathbb{E}_p \log q`. Shape ``(B,)``.
+
+        Either argument may have a batch axis of 1.
+        """
+
+    def kl_divergence(self, dist_params_p: PyTree, dist_params_q: PyTree) -> jax.Array:
+        r"""The Kullback-Leibler divergence :math:`\mathbb{E}_p \log(p / q)`. Shape ``(B,)``.
+
+        Either argument may have a batch axis of 1.
+        """
+        return self.cross_entropy(dist_params_p, dist_params_q) - self.entropy(dist_params_p)
+
+    def affine_transform(
+        self, dist_params: PyTree, scale: Any, shift: Any, value_transform: Any = None
+    ) -> PyTree:
+        """The parameters of the distribution of ``shift + scale * X``.
+
+        Args:
+            dist_params: The parameters of the distribution of ``X``.
+            scale: A scalar, or one number a row. It may be zero or negative.
+            shift: A scalar, or one number a row.
+            value_transform: A pair ``(f, f_inv)``, to get ``f(shift + scale * f_inv(X))``.
+
+        Raises:
+            NotImplementedError: If the variates are categories rather than numbers.
+        """
+        raise NotImplementedError(f"the variates of a {type(self).__name__} cannot be scaled")
+
+    @abstractmethod
+    def preprocess_variate(self, rng: Key | None, X: Any) -> Batch:
+        """Turn a member of the space, or a batch of them, into a batch of variates."""
+
+    def postprocess_variate(
+        self, rng: Key | None, X: Batch, index: int = 0, batch_mode: bool = False
+    ) -> Any:
+        """Turn variates into members of the space.
+
+        Args:
+            rng: A key, which breaks ties between categories.
+            X: A batch of variates.
+            index: The row to return.
+            batch_mode: Whether to return all rows, as JAX arrays. This form can be traced.
+
+        Returns:
+            One member of the space, made of Python ints and NumPy arrays, or else the batch.
+        """
+        A = self._to_members(self._harden(X, rng))
+        return A if batch_mode else self._to_host(A, index)
+
+    # For the approximators and the learners.
+
+    def _draw(self, dist_params: PyTree, rng: Key) -> tuple[Batch, jax.Array]:
+        """A batch of members of the space, and the log-probabilities of their variates."""
+        return self._draw_from(dist_params, uniform_noise(rng, dist_params, self._sample_width))
+
+    def _sample_with_logp(self, dist_params: PyTree, rng: Key) -> tuple[Batch, jax.Array]:
+        """Differentiable variates, and the log-probabilities of the members they stand for."""
+        return self._sample_from(dist_params, uniform_noise(rng, dist_params, self._sample_width))
+
+    def _harden(self, X: Batch, rng: Key | None) -> Batch:
+        """The exact variate of the one member that each row of ``X`` stands for."""
+        return (
+            self._harden_from(X, uniform_noise(rng, X, self._tie_width)) if self._tie_width else X
+        )
+
+    def _as_features(self, X: Batch) -> Batch:
+        """Variates as the default preprocessor would give their members, differentiably."""
+        return self._to_members(X)
+
+    @abstractmethod
+    def _to_host(self, A: Batch, index: int = 0) -> SpaceElement:
+        """One row of a batch of members, as Gymnasium accepts it. Uses only NumPy."""
+
+    # For subclasses.
+
+    @abstractmethod
+    def _sample_from(self, dist_params: PyTree, U: jax.Array) -> tuple[Batch, jax.Array]:
+        """:meth:`_sample_with_logp`, given the noise."""
+
+    def _draw_from(self, dist_params: PyTree, U: jax.Array) -> tuple[Batch, jax.Array]:
+        """:meth:`_draw`, given the noise."""
+        X, _ = self._sample_from(dist_params, U)
+        A = self.postprocess_variate(None, X, batch_mode=True)
+        # A is rounded, and a learner will score A rather than X.
+        return A, self.log_proba(dist_params, self.preprocess_variate(None, A))
+
+    def _harden_from(self, X: Batch, U: jax.Array) -> Batch:
+        """:meth:`_harden`, given the noise."""
+        return X
+
+    @abstractmethod
+    def _to_members(self, X: Batch) -> Batch:
+        """The batch of members that hardened variates stand for."""
+
+
+class ValueDistribution(Distribution):
+    """A family of distributions of one real number, which a value function can predict."""
+
+    @abstractmethod
+    def _expectation(self, dist_params: PyTree, f: Any) -> jax.Array:
+        """The mean of ``f(value)``, for an element-wise ``f``. Shape ``(B,)``."""
+
+    @abstractmethod
+    def _mode_value(self, dist_params: PyTree, rng: Key) -> jax.Array:
+        """The most typical value. Shape ``(B,)``."""
+
+    @abstractmethod
+    def _mix(self, dist_params: PyTree, weights: jax.Array) -> PyTree:
+        """The mixture over axis 1 of parameters ``(B, n, K)``, with weights ``(B, n)``.
+
+        A component of weight zero is dropped, whatever it holds.
+        """
+
+    @abstractmethod
+    def _loss(self, target_params: PyTree, dist_params: PyTree, W: Any) -> jax.Array:
+        """The training loss, a mean over the rows weighted by ``W``."""
+
+
+def uniform_noise(rng: Any, batch: Batch, width: int) -> jax.Array:
+    """Uniform noise on the open interval (0, 1), with one row for each row of ``batch``."""
+    shapes = [np.shape(leaf) for leaf in jax.tree.leaves(batch)]
+    sizes = {shape[:1] for shape in shapes}
+    if len(sizes) != 1 or () in sizes:
+        raise ValueError(f"expected arrays that share a leading batch axis, got shapes {shapes}")
+    # The draws are multiples of 2**-23 from 0 on. Half a step keeps logarithms of them finite.
+    return jax.random.uniform(rng, (*sizes.pop(), width), jnp.float32) + 2.0**-24

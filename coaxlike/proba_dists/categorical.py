@@ -1,0 +1,159 @@
+"""Distributions over a finite set of categories."""
+
+import numbers
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from coaxlike.ops import default_preprocessor
+from coaxlike.ops.arguments import as_floats
+from coaxlike.proba_dists.base import Distribution
+from coaxlike.proba_dists.inputs import check_space_type, read_batch, read_param
+from coaxlike.typing import Key, PyTree
+
+
+def masked_sum(weights: Any, values: Any) -> jax.Array:
+    """The sum of ``weights * values`` over the last axis, where zero times anything is zero."""
+    # Finite values stay, because they are the gradient with respect to the weights.
+    kept = (weights != 0) | jnp.isfinite(values)
+    return jnp.sum(weights * jnp.where(kept, values, 0), axis=-1)
+
+
+def greedy_weights(values: Any) -> jax.Array:
+    """Equal weights on the maxima of the last axis. A row that holds a NaN gets NaN weights."""
+    values = as_floats(values)
+    is_best = values == values.max(axis=-1, keepdims=True)
+    weights = jnp.where(jnp.isnan(values), jnp.nan, is_best.astype(values.dtype))
+    return weights / weights.sum(axis=-1, keepdims=True)
+
+
+class LogitsDistribution(Distribution):
+    """What the distributions with the parameters ``{"logits": (B, n)}`` have in common."""
+
+    def __init__(self, space: Discrete, tau: float, *arguments: Any) -> None:
+        if not isinstance(tau, numbers.Real):
+            raise TypeError(f"gumbel_softmax_tau must be a number, got {tau!r}")
+        if not 0 < tau < np.inf:
+            raise ValueError(f"gumbel_softmax_tau must be positive and finite, got {tau}")
+        self._tau = float(tau)
+        self._n = self._sample_width = int(space.n)
+        super().__init__(space, *arguments)
+
+    @property
+    def gumbel_softmax_tau(self) -> float:
+        """The temperature of the softmax that makes samples differentiable."""
+        return self._tau
+
+    @property
+    def hyperparams(self) -> PyTree:
+        return {"gumbel_softmax_tau": self._tau}
+
+    @property
+    def default_priors(self) -> PyTree:
+        return {"logits": jnp.zeros((1, self._n))}
+
+    def mean(self, dist_params: PyTree) -> jax.Array:
+        """The probabilities, which are the mean of the one-hot vectors. Shape ``(B, n)``."""
+        return jax.nn.softmax(self._logits(dist_params))
+
+    def mode(self, dist_params: PyTree) -> jax.Array:
+        return self._relax(self._log_probas(dist_params))
+
+    def log_proba(self, dist_params: PyTree, X: Any) -> jax.Array:
+        return masked_sum(self._variates(X), self._log_probas(dist_params))
+
+    def cross_entropy(self, dist_params_p: PyTree, dist_params_q: PyTree) -> jax.Array:
+        return -masked_sum(self.mean(dist_params_p), self._log_probas(dist_params_q))
+
+    def kl_divergence(self, dist_params_p: PyTree, dist_params_q: PyTree) -> jax.Array:
+        log_ratio = self._log_probas(dist_params_p) - self._log_probas(dist_params_q)
+        return masked_sum(self.mean(dist_params_p), log_ratio)
+
+    def _sample_from(self, dist_params: PyTree, U: jax.Array) -> tuple[jax.Array, jax.Array]:
+        scores, logP = self._perturb(dist_params, U)
+        return self._relax(scores), logP
+
+    def _draw_from(self, dist_params: PyTree, U: jax.Array) -> tuple[jax.Array, jax.Array]:
+        scores, logP = self._perturb(dist_params, U)
+        return self._to_members(self._winner(scores)), logP
+
+    def _perturb(self, dist_params: PyTree, U: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Scores whose largest is a draw (the Gumbel-max trick), and its log-probability."""
+        log_probas = self._log_probas(dist_params)
+        scores = log_probas - jnp.log(-jnp.log(U))
+        return scores, masked_sum(self._winner(scores), log_probas)
+
+    def _relax(self, scores: jax.Array) -> jax.Array:
+        """A differentiable stand-in for :meth:`_winner`."""
+        return jax.nn.softmax(scores / self._tau)
+
+    def _winner(self, scores: jax.Array) -> jax.Array:
+        return jax.nn.one_hot(jnp.argmax(scores, axis=-1), self._n, dtype=scores.dtype)
+
+    def _random_winner(self, scores: jax.Array, U: jax.Array) -> jax.Array:
+        return self._winner(greedy_weights(scores) * U)
+
+    def _logits(self, dist_params: PyTree) -> jax.Array:
+        return read_param(dist_params, "logits", (self._n,))
+
+    def _log_probas(self, dist_params: PyTree) -> jax.Array:
+        return jax.nn.log_softmax(self._logits(dist_params))
+
+    def _variates(self, X: Any) -> jax.Array:
+        return read_batch("X", X, (self._n,))
+
+
+class CategoricalDist(LogitsDistribution):
+    r"""The categorical distribution over a ``Discrete`` space.
+
+    The parameters are ``{"logits": z}``, of shape ``(B, n)``, with probabilities
+    :math:`p = \operatorname{softmax}(z)`. A logit of ``-inf`` masks its category: it is never
+    drawn, and adds nothing to the entropy or to any gradient.
+
+    Variates are one-hot vectors, of shape ``(B, n)``. So that they can be differentiated,
+    :meth:`sample` and :meth:`mode` give soft ones:
+
+    .. math::
+
+        \text{sample} = \operatorname{softmax}\bigl((z + g) / \tau\bigr), \qquad
+        \text{mode} = \operatorname{softmax}(z / \tau),
+
+    where :math:`g` is Gumbel noise (Jang et al. 2017, *Categorical Reparameterization with
+    Gumbel-Softmax*). :meth:`postprocess_variate` picks the largest entry, with ties broken at
+    random. For a sample, that is an exact draw from :math:`p`.
+
+    Args:
+        space: A ``Discrete`` space. Column 0 stands for ``space.start``.
+        gumbel_softmax_tau: The temperature :math:`\tau`. Lower is closer to one-hot.
+
+    >>> dist = CategoricalDist(Discrete(4, start=1))
+    >>> params = {"logits": jnp.array([[1.0, 1.0, 1.0, -jnp.inf]])}
+    >>> round(float(dist.entropy(params)[0]), 4)
+    1.0986
+    >>> dist.postprocess_variate(jax.random.key(0), jnp.array([[0.1, 0.7, 0.2, 0.0]]))
+    2
+    """
+
+    def __init__(self, space: Discrete, gumbel_softmax_tau: float = 0.2) -> None:
+        check_space_type(self, space, Discrete)
+        self._start = int(space.start)
+        self._tie_width = int(space.n)
+        super().__init__(space, gumbel_softmax_tau, space, gumbel_softmax_tau)
+
+    def preprocess_variate(self, rng: Key | None, X: Any) -> jax.Array:
+        return default_preprocessor(self.space)(rng, X)
+
+    def _harden_from(self, X: Any, U: jax.Array) -> jax.Array:
+        return self._random_winner(self._variates(X), U)
+
+    def _to_members(self, X: jax.Array) -> jax.Array:
+        return self._start + jnp.argmax(X, axis=-1)
+
+    def _as_features(self, X: Any) -> jax.Array:
+        return self._variates(X)
+
+    def _to_host(self, A: Any, index: int = 0) -> int:
+        return int(np.asarray(A)[index])

@@ -1,0 +1,181 @@
+"""A categorical distribution over the bins of an interval."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+
+from coaxlike._checks import require
+from coaxlike.ops.arguments import as_count, as_floats
+from coaxlike.proba_dists.base import ValueDistribution, uniform_noise
+from coaxlike.proba_dists.bounds import Bounds
+from coaxlike.proba_dists.categorical import LogitsDistribution, masked_sum
+from coaxlike.proba_dists.inputs import apply_affine, check_space_type, read_param
+from coaxlike.typing import Key, PyTree
+
+# What a projection leaves in an empty bin, so that its logit is finite.
+_TRACE = 1e-16
+
+
+class DiscretizedIntervalDist(LogitsDistribution, ValueDistribution):
+    """A distribution over an interval that is cut into equal bins.
+
+    The parameters are ``{"logits": ...}``, of shape ``(B, num_bins)``. Each bin's probability
+    sits on its centre, its *atom*, so the ends of the interval are out of reach.
+
+    Variates are weights on the atoms, of shape ``(B, num_bins)``, and
+    :meth:`postprocess_variate` gives the weighted sum of the atoms. :meth:`mean` is the
+    probabilities, which that turns into the expected value. :meth:`sample` and :meth:`mode` are
+    exact one-hot vectors, which it turns into an atom; their gradients are those of the soft
+    ones of :class:`CategoricalDist`. Of tied bins, the mode is the first.
+
+    Args:
+        space: A ``Box`` that holds one number, with finite bounds. It is kept as
+            :attr:`space_orig`, while :attr:`space` is ``Discrete(num_bins)``.
+        num_bins: The number of bins.
+        gumbel_softmax_tau: The temperature of the softmax that gives samples their gradient.
+
+    >>> dist = DiscretizedIntervalDist(Box(0.0, 4.0, ()), num_bins=4)
+    >>> dist.atoms.tolist()
+    [0.5, 1.5, 2.5, 3.5]
+    >>> params = dist.affine_transform(dist.default_priors, scale=2.0, shift=1.0)
+    >>> [round(p, 3) for p in dist.mean(params)[0].tolist()]
+    [0.0, 0.125, 0.125, 0.75]
+    """
+
+    def __init__(self, space: Box, num_bins: int = 20, gumbel_softmax_tau: float = 0.2) -> None:
+        check_space_type(self, space, Box)
+        if math.prod(space.shape) != 1:
+            raise TypeError(f"expected a Box that holds one number, got shape {space.shape}")
+        num_bins = as_count(num_bins, "num_bins")
+        self._bounds = Bounds(space)
+        if self.low == self.high:
+            raise ValueError(f"expected a Box with low < high, got {space}")
+        self._edges = np.linspace(self.low, self.high, num_bins + 1)
+        self._atoms = (self._edges[:-1] + self._edges[1:]) / 2
+        super().__init__(
+            Discrete(num_bins), gumbel_softmax_tau, space, num_bins, gumbel_softmax_tau
+        )
+
+    @property
+    def space_orig(self) -> Box:
+        """The interval, as it was given."""
+        return self._bounds.space
+
+    @property
+    def low(self) -> float:
+        """The lower end of the interval."""
+        return self._bounds.low.item()
+
+    @property
+    def high(self) -> float:
+        """The upper end of the interval."""
+        return self._bounds.high.item()
+
+    @property
+    def num_bins(self) -> int:
+        """The number of bins."""
+        return self._n
+
+    @property
+    def atoms(self) -> jax.Array:
+        """The centres of the bins. Shape ``(num_bins,)``."""
+        return jnp.asarray(self._atoms)
+
+    def affine_transform(
+        self, dist_params: PyTree, scale: Any, shift: Any, value_transform: Any = None
+    ) -> PyTree:
+        """The distribution of ``shift + scale * X``, projected back onto the atoms.
+
+        Each moved atom shares its probability between the two nearest atoms, in the proportion
+        that keeps the mean (Bellemare et al. 2017, *A Distributional Perspective on
+        Reinforcement Learning*). What falls beyond the outer atoms goes to them.
+
+        Args:
+            dist_params: The parameters of the distribution of ``X``.
+            scale: A scalar, or one number a row. It may be zero or negative.
+            shift: A scalar, or one number a row.
+            value_transform: A pair ``(f, f_inv)``, to get ``f(shift + scale * f_inv(X))``.
+        """
+        probas = self.mean(dist_params)
+        moved = apply_affine(
+            jnp.broadcast_to(self.atoms, probas.shape), scale, shift, value_transform
+        )
+        last = self._n - 1
+        position = jnp.clip((moved - self._atoms[0]) * (self._n / (self.high - self.low)), 0, last)
+        lower = jnp.floor(position).astype(jnp.int32)
+        upper_share = probas * (position - lower)
+        rows = jnp.arange(len(probas))[:, None]
+        projected = jnp.zeros_like(upper_share).at[rows, lower].add(probas - upper_share)
+        projected = projected.at[rows, jnp.minimum(lower + 1, last)].add(upper_share)
+        return {"logits": jnp.log(jnp.maximum(projected, _TRACE))}
+
+    def preprocess_variate(self, rng: Key | None, X: Any) -> jax.Array:
+        """The one-hot vector of the bin that holds each value, or else of the nearest bin."""
+        values = self._bounds.as_values(X).reshape(-1, 1)
+        require(~jnp.isnan(values), ValueError, "expected a number to bin, got {got}", values)
+        return jax.nn.one_hot(jnp.sum(values >= self._edges[1:-1], axis=-1), self._n)
+
+    def _relax(self, scores: jax.Array) -> jax.Array:
+        soft = super()._relax(scores)
+        return self._winner(scores) + (soft - jax.lax.stop_gradient(soft))
+
+    def _harden(self, X: Any, rng: Key | None) -> jax.Array:
+        X = self._variates(X)
+        return self._random_winner(X, uniform_noise(rng, X, self._n))
+
+    def postprocess_variate(
+        self, rng: Key | None, X: Any, index: int = 0, batch_mode: bool = False
+    ) -> Any:
+        """The weighted sum of the atoms, as a member of :attr:`space_orig`.
+
+        Args:
+            rng: Not used.
+            X: Weights on the atoms, of shape ``(B, num_bins)``.
+            index: The row to return.
+            batch_mode: Whether to return all rows, as a JAX array. This form can be traced.
+        """
+        A = self._to_members(X)
+        return A if batch_mode else self._to_host(A, index)
+
+    def _to_members(self, X: Any) -> jax.Array:
+        return self._bounds.to_members(self._values(X))
+
+    def _as_features(self, X: Any) -> jax.Array:
+        return self._bounds.to_features(self._values(X))
+
+    def _to_host(self, A: Any, index: int = 0) -> np.ndarray:
+        return self._bounds.to_host(A, index)
+
+    def _values(self, X: Any) -> jax.Array:
+        return self._bounds.as_values(jnp.sum(self._variates(X) * self.atoms, axis=-1))
+
+    def _expectation(self, dist_params: PyTree, f: Any) -> jax.Array:
+        return masked_sum(self.mean(dist_params), f(self.atoms))
+
+    def _mode_value(self, dist_params: PyTree, rng: Key) -> jax.Array:
+        logits = self._logits(dist_params)
+        values = masked_sum(self._harden(logits, rng), self.atoms)
+        return jnp.where(jnp.isnan(logits).any(axis=-1), jnp.nan, values)
+
+    def _mix(self, dist_params: PyTree, weights: jax.Array) -> PyTree:
+        weights = as_floats(weights)[..., None]
+        logits = read_param(dist_params, "logits", (weights.shape[1], self._n))
+        probas = jnp.sum(weights * jax.nn.softmax(jnp.where(weights == 0, 0, logits)), axis=1)
+        is_empty = probas == 0
+        return {"logits": jnp.where(is_empty, -jnp.inf, jnp.log(jnp.where(is_empty, 1, probas)))}
+
+    def _loss(self, target_params: PyTree, dist_params: PyTree, W: Any) -> jax.Array:
+        targets, logits = self.mean(target_params), self._logits(dist_params)
+        W = jnp.ones(len(logits)) if W is None else as_floats(W)
+        if targets.shape != logits.shape or W.shape != logits.shape[:1]:
+            raise ValueError(
+                "expected one target and one weight for each prediction, got shapes "
+                f"{targets.shape}, {W.shape} and {logits.shape}"
+            )
+        # Masking the inputs keeps whatever a row of weight zero holds out of the gradient.
+        targets, logits = (jnp.where(W[:, None] == 0, 0, x) for x in (targets, logits))
+        return -jnp.mean(W * self.log_proba({"logits": logits}, targets))

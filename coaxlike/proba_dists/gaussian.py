@@ -1,0 +1,103 @@
+"""The diagonal Gaussian that the normal and the squashed normal distribution are built on."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from coaxlike.proba_dists.base import Distribution
+from coaxlike.proba_dists.bounds import Bounds
+from coaxlike.proba_dists.inputs import apply_affine, read_batch, read_param, read_range
+from coaxlike.typing import PyTree
+
+_LOG_2PI = math.log(2 * math.pi)
+
+
+class GaussianDistribution(Distribution):
+    """What the distributions with the parameters ``{"mu": ..., "logvar": ...}`` have in common.
+
+    The methods here are those of the Gaussian variable, before it is mapped into the box.
+    """
+
+    def __init__(self, bounds: Bounds, clip_logvar: Any, *arguments: Any) -> None:
+        self._bounds = bounds
+        self._clip_logvar = read_range("clip_logvar", clip_logvar)
+        self._sample_width = math.prod(bounds.space.shape)
+        super().__init__(bounds.space, *arguments)
+
+    @property
+    def clip_logvar(self) -> tuple[float, float]:
+        """The range that ``logvar`` is clipped to."""
+        return self._clip_logvar
+
+    @property
+    def default_priors(self) -> PyTree:
+        zeros = jnp.zeros((1, *self.space.shape))
+        return {"mu": zeros, "logvar": zeros}
+
+    def mean(self, dist_params: PyTree) -> jax.Array:
+        return self._moments(dist_params)[0]
+
+    def mode(self, dist_params: PyTree) -> jax.Array:
+        return self.mean(dist_params)
+
+    def log_proba(self, dist_params: PyTree, X: Any) -> jax.Array:
+        mu, logvar = self._moments(dist_params)
+        z = (read_batch("X", X, self.space.shape) - mu) * jnp.exp(-logvar / 2)
+        return self._log_density(z, logvar)
+
+    def entropy(self, dist_params: PyTree) -> jax.Array:
+        _, logvar = self._moments(dist_params)
+        return self._total(1 + _LOG_2PI + logvar) / 2
+
+    def cross_entropy(self, dist_params_p: PyTree, dist_params_q: PyTree) -> jax.Array:
+        return self.entropy(dist_params_p) + self.kl_divergence(dist_params_p, dist_params_q)
+
+    def kl_divergence(self, dist_params_p: PyTree, dist_params_q: PyTree) -> jax.Array:
+        mu_p, logvar_p = self._moments(dist_params_p)
+        mu_q, logvar_q = self._moments(dist_params_q)
+        log_ratio = logvar_p - logvar_q
+        distance = jnp.square(mu_p - mu_q) * jnp.exp(-logvar_q)
+        return self._total(jnp.expm1(log_ratio) - log_ratio + distance) / 2
+
+    def affine_transform(
+        self, dist_params: PyTree, scale: Any, shift: Any, value_transform: Any = None
+    ) -> PyTree:
+        """The parameters of ``shift + scale * X``, for the Gaussian ``X`` before any squashing.
+
+        Args:
+            dist_params: The parameters of the distribution of ``X``.
+            scale: A scalar, or one number a row. It may be zero or negative.
+            shift: A scalar, or one number a row.
+            value_transform: A pair ``(f, f_inv)``, to get ``f(shift + scale * f_inv(X))``. That
+                variable is not Gaussian, so the map is linearised at ``mu``.
+        """
+        mu, logvar = self._moments(dist_params)
+        mu, slope = jax.jvp(
+            lambda x: apply_affine(x, scale, shift, value_transform), (mu,), (jnp.ones_like(mu),)
+        )
+        is_flat = slope == 0
+        log_slope = jnp.log(jnp.abs(jnp.where(is_flat, 1, slope)))
+        return {"mu": mu, "logvar": jnp.where(is_flat, -jnp.inf, logvar + 2 * log_slope)}
+
+    def _sample_from(self, dist_params: PyTree, U: jax.Array) -> tuple[jax.Array, jax.Array]:
+        mu, logvar = self._moments(dist_params)
+        z = math.sqrt(2) * jax.lax.erf_inv(2 * U - 1).reshape(mu.shape)
+        return mu + z * jnp.exp(logvar / 2), self._log_density(z, logvar)
+
+    def _to_host(self, A: Any, index: int = 0) -> np.ndarray:
+        return self._bounds.to_host(A, index)
+
+    def _moments(self, dist_params: PyTree) -> tuple[jax.Array, jax.Array]:
+        mu = read_param(dist_params, "mu", self.space.shape)
+        logvar = read_param(dist_params, "logvar", self.space.shape)
+        return mu, jnp.clip(logvar, *self._clip_logvar)
+
+    def _log_density(self, z: jax.Array, logvar: jax.Array) -> jax.Array:
+        return -self._total(jnp.square(z) + logvar + _LOG_2PI) / 2
+
+    def _total(self, terms: jax.Array) -> jax.Array:
+        """The sum over each row. A dimension with one possible value is certain, and adds 0."""
+        return jnp.where(self._bounds.is_free, terms, 0).sum(axis=tuple(range(1, terms.ndim)))

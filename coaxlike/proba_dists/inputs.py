@@ -1,0 +1,59 @@
+"""Reads and checks the arguments that the distributions have in common."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+
+from coaxlike.ops.arguments import as_floats
+from coaxlike.value_transforms import IDENTITY
+
+
+def check_space_type(dist: Any, space: Any, expected: type[gymnasium.Space]) -> None:
+    if not isinstance(space, expected):
+        raise TypeError(f"{type(dist).__name__} needs a {expected.__name__} space, got {space!r}")
+
+
+def read_range(name: str, pair: Any) -> tuple[float, float]:
+    try:
+        low, high = map(float, pair)
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} must be a pair of numbers (low, high), got {pair!r}") from None
+    if not low <= high:
+        raise ValueError(f"{name} must be a pair (low, high) with low <= high, got {pair!r}")
+    return low, high
+
+
+def read_batch(name: str, x: Any, shape: tuple[int, ...]) -> jax.Array:
+    """``x`` as floats, checked to be a batch of rows of the given shape."""
+    x = as_floats(x)
+    if x.ndim == 0 or x.shape[1:] != shape:
+        expected = ", ".join(["batch", *map(str, shape)])
+        raise ValueError(f"expected {name} of shape ({expected}), got shape {x.shape}")
+    return x
+
+
+def read_param(dist_params: Any, name: str, shape: tuple[int, ...]) -> jax.Array:
+    if not isinstance(dist_params, Mapping) or name not in dist_params:
+        got = jax.tree.structure(dist_params)
+        raise TypeError(f"expected dist_params to be a dict with the key {name!r}, got {got}")
+    return read_batch(name, dist_params[name], shape)
+
+
+def apply_affine(x: jax.Array, scale: Any, shift: Any, value_transform: Any) -> jax.Array:
+    """``f(shift + scale * f_inv(x))`` for a batch ``x``, with one scale and shift a row."""
+    scale, shift = _per_row("scale", scale, x), _per_row("shift", shift, x)
+    f, f_inv = IDENTITY if value_transform is None else value_transform
+    # A scale of zero marks a last step, after which the values can be anything.
+    return f(shift + scale * f_inv(jnp.where(scale == 0, 0, x)))
+
+
+def _per_row(name: str, factor: Any, x: jax.Array) -> jax.Array:
+    factor = as_floats(factor)
+    if factor.shape not in {(), (1,), x.shape[:1]}:
+        raise ValueError(
+            f"expected {name} to be a scalar or of shape {x.shape[:1]}, got shape {factor.shape}"
+        )
+    return factor.reshape(factor.size, *(1,) * (x.ndim - 1))

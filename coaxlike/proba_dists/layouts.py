@@ -1,0 +1,128 @@
+"""How the values that belong to a space are taken apart into its components, and put together."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+
+from coaxlike._checks import require
+from coaxlike.ops import default_preprocessor
+from coaxlike.ops.spaces import check_space, sorted_keys
+
+
+class Layout:
+    """The layout of a space that is its own only component."""
+
+    def __init__(self, space: Any) -> None:
+        self.space = space
+        self.components: list[gymnasium.Space] = [space]
+
+    def split(self, name: str, tree: Any) -> list[Any]:
+        """One item for each component, from parameters, variates or members."""
+        return [tree]
+
+    def join(self, items: list[Any], sequence: type = tuple) -> Any:
+        """The inverse of :meth:`split`. Components in a row go into a ``sequence``."""
+        return items[0]
+
+    def spread(self, name: str, setting: Any) -> list[Any]:
+        """One setting for each component, from a shared one or from one each."""
+        return [setting]
+
+    def join_members(self, members: list[Any]) -> Any:
+        return self.join(members)
+
+    def join_features(self, features: list[Any]) -> Any:
+        return self.join(features)
+
+
+class TupleLayout(Layout):
+    def __init__(self, space: Any, components: Sequence[gymnasium.Space]) -> None:
+        self.space = space
+        self.components = list(components)
+
+    def split(self, name: str, tree: Any) -> list[Any]:
+        count = len(self.components)
+        if not isinstance(tree, tuple | list | np.ndarray):
+            raise TypeError(f"expected {name} to be a tuple of {count}, got {type(tree).__name__}")
+        if len(tree) != count:
+            raise ValueError(f"expected {name} to be a tuple of {count}, got {len(tree)} items")
+        return list(tree)
+
+    def join(self, items: list[Any], sequence: type = tuple) -> Any:
+        return sequence(items)
+
+    def spread(self, name: str, setting: Any) -> list[Any]:
+        # A pair of functions is one value transform.
+        if isinstance(setting, tuple | list) and not any(map(callable, setting)):
+            return self.split(name, setting)
+        return [setting] * len(self.components)
+
+
+class DictLayout(Layout):
+    def __init__(self, space: Dict) -> None:
+        self.space = space
+        self.keys = sorted_keys(space)
+        self.components = [space[key] for key in self.keys]
+
+    def split(self, name: str, tree: Any) -> list[Any]:
+        if not isinstance(tree, Mapping):
+            raise TypeError(f"expected {name} to be a dict, got {type(tree).__name__}")
+        if any(key not in tree for key in self.keys):
+            raise ValueError(f"expected {name} to have the keys {self.keys}, got {list(tree)}")
+        return [tree[key] for key in self.keys]
+
+    def join(self, items: list[Any], sequence: type = tuple) -> Any:
+        return dict(zip(self.keys, items, strict=True))
+
+    def spread(self, name: str, setting: Any) -> list[Any]:
+        if isinstance(setting, Mapping):
+            return self.split(name, setting)
+        return [setting] * len(self.components)
+
+
+class ArrayLayout(TupleLayout):
+    """A member is one array of integers. Its entries, in row-major order, are the components."""
+
+    def __init__(self, space: Any, sizes: np.ndarray, starts: np.ndarray) -> None:
+        entries = zip(sizes.ravel().tolist(), starts.ravel().tolist(), strict=True)
+        super().__init__(space, [Discrete(size, start=start) for size, start in entries])
+
+    def one_hots(self, X: Any) -> list[jax.Array]:
+        return default_preprocessor(self.space)(None, X)
+
+    def join_members(self, members: list[Any]) -> jax.Array:
+        return jnp.stack(members, axis=-1).reshape(-1, *self.space.shape)
+
+    def join_features(self, features: list[Any]) -> Any:
+        return features
+
+
+class BitsLayout(ArrayLayout):
+    def __init__(self, space: MultiBinary) -> None:
+        super().__init__(space, np.full(space.shape, 2), np.zeros(space.shape, int))
+
+    def one_hots(self, X: Any) -> list[jax.Array]:
+        bits = default_preprocessor(self.space)(None, X).reshape(-1, len(self.components))
+        require((bits == 0) | (bits == 1), ValueError, "expected bits of 0 or 1, got {got}", bits)
+        return list(jnp.stack([1 - bits.T, bits.T], axis=-1))
+
+    def join_features(self, features: list[Any]) -> jax.Array:
+        return self.join_members([one_hot[:, 1] for one_hot in features])
+
+
+def layout_of(space: Any) -> Layout:
+    check_space(space)
+    if isinstance(space, Discrete | Box):
+        return Layout(space)
+    if isinstance(space, MultiDiscrete):
+        return ArrayLayout(space, space.nvec, space.start)
+    if isinstance(space, MultiBinary):
+        return BitsLayout(space)
+    if isinstance(space, Tuple):
+        return TupleLayout(space, space.spaces)
+    return DictLayout(space)

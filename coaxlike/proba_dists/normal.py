@@ -1,0 +1,112 @@
+"""A normal distribution in unbounded space, whose variates are squashed into a Box afterwards."""
+
+import warnings
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium.spaces import Box
+
+from coaxlike.proba_dists.bounds import Bounds
+from coaxlike.proba_dists.gaussian import GaussianDistribution
+from coaxlike.proba_dists.inputs import check_space_type, read_range
+from coaxlike.typing import Key
+
+# Told by identity from an equal pair that the caller passes.
+_DEFAULT_CLIP_BOX = (-256.0, 256.0)
+# Environments write numbers such as the largest float to mean "no bound".
+_ENORMOUS = 1e6
+
+
+class NormalDist(GaussianDistribution):
+    r"""A diagonal normal distribution over a ``Box``.
+
+    The parameters are ``{"mu": ..., "logvar": ...}``, each of shape ``(B, *space.shape)``.
+    Variates :math:`x \sim \mathcal{N}(\mu, e^\text{logvar})` are unbounded, and all densities,
+    entropies and divergences are theirs. :meth:`postprocess_variate` maps one into the box,
+
+    .. math:: a = \text{low} + (\text{high} - \text{low}) \operatorname{sigmoid}(x),
+
+    and :meth:`preprocess_variate` is the inverse. The result stays strictly inside a box of
+    floats, so a saturated variate comes back as the largest one that the dtype can tell from the
+    bound (about 17 in 32 bits). The bounds themselves go to :math:`\pm 34.54`. In a box of
+    integers the result is rounded. A dimension with ``low == high`` adds nothing to any density.
+
+    Args:
+        space: A ``Box``.
+        clip_box: The range that the bounds of the box are cut to, with a warning. If it is not
+            given, only bounds that are infinite or beyond 1e6 are cut.
+        clip_reals: The range that variates are clipped to before the sigmoid.
+        clip_logvar: The range that ``logvar`` is clipped to. There is no gradient beyond it.
+
+    >>> dist = NormalDist(Box(10.0, 20.0, (1,)))
+    >>> X = dist.mode({"mu": jnp.zeros((1, 1)), "logvar": jnp.zeros((1, 1))})
+    >>> dist.postprocess_variate(None, X)
+    array([15.], dtype=float32)
+    """
+
+    def __init__(
+        self,
+        space: Box,
+        clip_box: tuple[float, float] | None = _DEFAULT_CLIP_BOX,
+        clip_reals: tuple[float, float] = (-30.0, 30.0),
+        clip_logvar: tuple[float, float] = (-20.0, 20.0),
+    ) -> None:
+        check_space_type(self, space, Box)
+        is_default = clip_box is None or clip_box is _DEFAULT_CLIP_BOX
+        self._clip_box = read_range("clip_box", _DEFAULT_CLIP_BOX if is_default else clip_box)
+        self._clip_reals = read_range("clip_reals", clip_reals)
+        clip_logvar = read_range("clip_logvar", clip_logvar)
+        clip_box = None if is_default else self._clip_box
+        bounds = _cut_bounds(space, clip_box)
+        super().__init__(bounds, clip_logvar, space, clip_box, self._clip_reals, clip_logvar)
+
+    @property
+    def clip_box(self) -> tuple[float, float]:
+        """The range that bounds are cut to."""
+        return self._clip_box
+
+    @property
+    def clip_reals(self) -> tuple[float, float]:
+        """The range that variates are clipped to before the sigmoid."""
+        return self._clip_reals
+
+    def preprocess_variate(self, rng: Key | None, X: Any) -> jax.Array:
+        return self._bounds.unsquash(self._bounds.as_values(X))
+
+    def _to_members(self, X: Any) -> jax.Array:
+        return self._bounds.to_members(self._values(X))
+
+    def _as_features(self, X: Any) -> jax.Array:
+        return self._bounds.to_features(self._values(X))
+
+    def _values(self, X: Any) -> jax.Array:
+        return self._bounds.squash(jnp.clip(self._bounds.as_values(X), *self._clip_reals))
+
+
+def _cut_bounds(space: Box, clip_box: tuple[float, float] | None) -> Bounds:
+    low, high = space.low.astype(np.float64), space.high.astype(np.float64)
+    if clip_box is None:
+        low, high = -_cut_upper(-high, -low), _cut_upper(low, high)
+    else:
+        low, high = np.maximum(low, clip_box[0]), np.minimum(high, clip_box[1])
+        if np.any(low > high):
+            raise ValueError(f"expected a clip_box that overlaps {space}, got {clip_box}")
+    bounds = Bounds(space, low, high)
+    if np.any(low != space.low) or np.any(high != space.high):
+        warnings.warn(
+            f"NormalDist covers only a part of {space}: its bounds are cut to "
+            f"low={low}, high={high}",
+            stacklevel=3,
+        )
+    return bounds
+
+
+def _cut_upper(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """The upper bounds, with the enormous ones brought down."""
+    cut = _DEFAULT_CLIP_BOX[1]
+    # A box that starts beyond the cut sets its own scale.
+    is_far = low >= cut
+    is_enormous = high / _ENORMOUS > np.where(is_far, low, 1)
+    return np.where(is_enormous, np.where(is_far, 2 * low, cut), high)

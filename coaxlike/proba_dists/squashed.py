@@ -1,0 +1,116 @@
+"""A normal distribution pushed through tanh, whose variates lie in a Box."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium.spaces import Box
+from jax.scipy.special import erf
+from jax.scipy.stats import norm
+
+from coaxlike.proba_dists.bounds import Bounds
+from coaxlike.proba_dists.gaussian import GaussianDistribution
+from coaxlike.proba_dists.inputs import check_space_type, read_batch, read_range
+from coaxlike.typing import Key, PyTree
+
+# Two rules of 16 nodes. Each is good to 2e-7 on its own side of this standard deviation.
+_WIDE = 0.7
+_HERMITE = np.polynomial.hermite_e.hermegauss(16)
+_LEGENDRE = np.polynomial.legendre.leggauss(16)
+
+
+class SquashedNormalDist(GaussianDistribution):
+    r"""A diagonal normal distribution, squashed into a bounded ``Box`` by tanh.
+
+    The parameters are ``{"mu": ..., "logvar": ...}``, each of shape ``(B, *space.shape)``.
+    Variates are already in the box, with centre :math:`c` and half-width :math:`h`:
+
+    .. math::
+
+        x = c + h \tanh u, \qquad u \sim \mathcal{N}(\mu, e^\text{logvar}), \qquad
+        \log p(x) = \log p(u) - \sum_i \log\bigl(h_i (1 - \tanh^2 u_i)\bigr)
+
+    (Haarnoja et al. 2018, *Soft Actor-Critic*). The entropy is that of :math:`x`, found by
+    quadrature, so it falls as the tanh saturates and never exceeds :math:`\sum_i \log 2 h_i`.
+    :meth:`mean` and :meth:`mode` both give :math:`c + h \tanh \mu`, which is the median.
+
+    :meth:`log_proba` scores a point on or beyond a bound as the nearest one inside, so it is
+    always finite. A dimension with ``low == high`` adds nothing to any density.
+
+    Args:
+        space: A ``Box`` with finite bounds.
+        clip_logvar: The range that ``logvar`` is clipped to, by default ``(-20, 20)``. There is
+            no gradient beyond it.
+
+    >>> dist = SquashedNormalDist(Box(-2.0, 2.0, (1,)))
+    >>> round(float(dist.log_proba(dist.default_priors, jnp.array([[1.5]]))[0]), 2)
+    -1.26
+    """
+
+    def __init__(self, space: Box, clip_logvar: tuple[float, float] | None = None) -> None:
+        check_space_type(self, space, Box)
+        clip_logvar = read_range("clip_logvar", (-20, 20) if clip_logvar is None else clip_logvar)
+        super().__init__(Bounds(space), clip_logvar, space, clip_logvar)
+
+    def mean(self, dist_params: PyTree) -> jax.Array:
+        """The squashed ``mu``. Shape ``(B, *space.shape)``."""
+        return self._tanh(super().mean(dist_params))
+
+    def mode(self, dist_params: PyTree) -> jax.Array:
+        """The squashed ``mu``. Shape ``(B, *space.shape)``."""
+        return self.mean(dist_params)
+
+    def log_proba(self, dist_params: PyTree, X: Any) -> jax.Array:
+        X = self._bounds.pull_inside(read_batch("X", X, self.space.shape))
+        u = self._bounds.unsquash(X) / 2
+        return super().log_proba(dist_params, u) - self._log_jacobian(_log_2cosh(u))
+
+    def entropy(self, dist_params: PyTree) -> jax.Array:
+        mu, logvar = self._moments(dist_params)
+        mean_log_2cosh = _mean_log_2cosh(mu, jnp.exp(logvar / 2))
+        return super().entropy(dist_params) + self._log_jacobian(mean_log_2cosh)
+
+    def preprocess_variate(self, rng: Key | None, X: Any) -> jax.Array:
+        return self._bounds.as_values(X)
+
+    def _sample_from(self, dist_params: PyTree, U: jax.Array) -> tuple[jax.Array, jax.Array]:
+        u, logP = super()._sample_from(dist_params, U)
+        return self._tanh(u), logP - self._log_jacobian(_log_2cosh(u))
+
+    def _to_members(self, X: Any) -> jax.Array:
+        return self._bounds.to_members(self._bounds.as_values(X))
+
+    def _as_features(self, X: Any) -> jax.Array:
+        return self._bounds.to_features(self._bounds.as_values(X))
+
+    def _tanh(self, u: jax.Array) -> jax.Array:
+        return self._bounds.squash(2 * u)  # (1 + tanh u) / 2 = sigmoid(2 u)
+
+    def _log_jacobian(self, log_2cosh: jax.Array) -> jax.Array:
+        # dx/du = width / (2 cosh(u)^2)
+        return self._total(np.log(2 * self._bounds.width) - 2 * log_2cosh)
+
+
+def _log_2cosh(u: jax.Array) -> jax.Array:
+    return jnp.logaddexp(u, -u)
+
+
+def _mean_log_2cosh(mu: jax.Array, sigma: jax.Array) -> jax.Array:
+    """The mean of ``log(2 cosh u)`` for a normal ``u``, element by element."""
+    is_wide = sigma > _WIDE
+
+    # A narrow Gaussian sees a smooth function.
+    z, weights = _HERMITE
+    narrow = _log_2cosh(mu[..., None] + sigma[..., None] * z) * (weights / weights.sum())
+
+    # A wide one sees a kink: log(2 cosh u) = |u| + log1p(exp(-2 |u|)). The first term has a mean
+    # in closed form, and the second is negligible beyond |u| = 7.
+    sigma = jnp.where(is_wide, sigma, 1)
+    mean_abs = mu * erf(mu / sigma / math.sqrt(2)) + 2 * sigma * norm.pdf(mu / sigma)
+    t, weights = 3.5 * (_LEGENDRE[0] + 1), 3.5 * _LEGENDRE[1]
+    density = sum(norm.pdf(side, mu[..., None], sigma[..., None]) for side in (t, -t))
+    rest = density * (weights * np.log1p(np.exp(-2 * t)))
+
+    return jnp.where(is_wide, mean_abs + rest.sum(axis=-1), narrow.sum(axis=-1))
