@@ -19,6 +19,14 @@ def current_trace() -> Any:
     return get_opaque_trace_state()
 
 
+_NO_TRACE = current_trace()
+
+
+def is_eager() -> bool:
+    """Whether the caller runs outside every JAX transform."""
+    return bool(current_trace() == _NO_TRACE)
+
+
 def is_traced(*trees: Any) -> bool:
     """Whether any leaf of the given pytrees is a JAX tracer."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
@@ -88,7 +96,7 @@ def collect_checks() -> Iterator[Verdicts]:
         _local.collecting = outer
 
 
-def require(ok: Any, error: type[Exception], message: str, got: Any = 0.0) -> None:
+def require(ok: Any, error: type[Exception], message: str, got: Any = 0.0) -> bool:
     """Raise ``error(message)`` unless every element of ``ok`` is true.
 
     A concrete ``ok`` is checked at once. A traced one is checked when the eager call of a
@@ -99,6 +107,9 @@ def require(ok: Any, error: type[Exception], message: str, got: Any = 0.0) -> No
         error: The class to raise.
         message: Says what was expected. ``{got}`` is replaced by an offending element of ``got``.
         got: The values that ``ok`` judges, element by element.
+
+    Returns:
+        Whether the check is made. If it isn't, the caller may have to cope with a bad value.
     """
     complaint = Complaint(error, message)
     if not isinstance(ok, jax.core.Tracer):
@@ -111,3 +122,6 @@ def require(ok: Any, error: type[Exception], message: str, got: Any = 0.0) -> No
         # XLA's max does not promise to carry a NaN through a reduction.
         outcome = jnp.where(jnp.any(~ok & jnp.isnan(got)), jnp.nan, worst)
         collected.extend(Verdicts([complaint], outcome[None]))
+    else:
+        return False
+    return True

@@ -22,6 +22,8 @@ def pretty_repr(o: Any, d: int = 0) -> str:
       'w': array(shape=(3,), dtype=float64, min=0, median=1, max=2),
       'name': 'critic'}
     """
+    if isinstance(o, type):  # a class has the methods of its instances, but nothing to list
+        return repr(o)
     if isinstance(o, np.ndarray | jax.Array):
         return _summary(o)
     if isinstance(o, Mapping):
@@ -48,7 +50,9 @@ def _block(opening: str, items: Iterable[tuple[str, Any]], closing: str, depth: 
 
 def _summary(array: Any) -> str:
     text = f"shape={array.shape}, dtype={array.dtype}"
-    has_values = not isinstance(array, jax.core.Tracer) and array.size > 0
+    is_traced = isinstance(array, jax.core.Tracer)
+    is_donated = not is_traced and isinstance(array, jax.Array) and array.is_deleted()
+    has_values = not (is_traced or is_donated) and array.size > 0
     if has_values and any(jax.dtypes.issubdtype(array.dtype, t) for t in (np.floating, np.integer)):
         values = np.asarray(array, np.float64)
         with np.errstate(invalid="ignore"):

@@ -1,0 +1,11 @@
+"""The mechanism that lets one object run eagerly and inside JAX transforms. It knows no RL."""
+
+from coaxlike._public import publish
+from coaxlike.core.agent import Maybe
+from coaxlike.core.component import Component
+from coaxlike.core.fields import Number, State
+from coaxlike.core.methods import compiled
+
+__all__ = ["Component", "Maybe", "Number", "State", "compiled"]
+
+publish(globals())

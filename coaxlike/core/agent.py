@@ -1,0 +1,149 @@
+"""The pytree that carries components through JAX transforms."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from coaxlike._checks import Verdicts, collect_checks
+from coaxlike.core.component import Component
+from coaxlike.core.graph import (
+    Graph,
+    build,
+    field_paths,
+    holds_component,
+    leaves_of,
+    run_on_copies,
+    walk,
+)
+
+_ARRAY_LIKE = (jax.Array, np.ndarray, np.number, np.bool_, bool, int, float, complex)
+
+
+class Maybe(NamedTuple):
+    """What :meth:`Agent.when <coaxlike.Agent.when>` returns.
+
+    Attributes:
+        value: The function's result. If the function was skipped, this is zeros of the same
+            shapes for a traced condition, and ``None`` for a concrete one.
+        ran: Whether the function ran.
+    """
+
+    value: Any
+    ran: Any
+
+
+class Agent(Component):
+    """Holds components, and is a pytree: it goes through ``jit``, ``scan``, ``vmap`` and the rest.
+
+    An object that several parts refer to is flattened once, and is still one object afterwards.
+    A transform returns new objects, so go on with the agent that it returns.
+
+    Args:
+        **parts: The attributes. Each is a component or a list, tuple or dict of components; or a
+            pytree of arrays and numbers, which is traced; or anything else, which is static.
+
+    >>> import jax
+    >>> def step(agent, x):
+    ...     agent.total += x
+    ...     return agent, None
+    >>> agent, _ = jax.lax.scan(step, Agent(total=0), jax.numpy.arange(5))
+    >>> int(agent.total)
+    10
+    """
+
+    def __init__(self, **parts: Any) -> None:
+        for name, part in parts.items():
+            setattr(self, name, part)
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        _register(cls)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self._traced:
+            return self._traced[name]
+        parts = ", ".join(sorted([*vars(self), *self._traced]))
+        raise AttributeError(f"the agent has no part named {name!r}; its parts are: {parts}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if hasattr(Agent, name):
+            raise ValueError(f"{name!r} cannot name a part: Agent itself uses that name")
+        if hasattr(type(self), name):
+            return super().__setattr__(name, value)
+        self._guard(name)
+        leaves = [] if holds_component(value) else jax.tree.leaves(value)
+        if leaves and all(isinstance(leaf, _ARRAY_LIKE) for leaf in leaves):
+            vars(self).pop(name, None)
+            return self._set_traced(name, value)
+        if any(isinstance(leaf, jax.Array | np.ndarray) for leaf in jax.tree.leaves(value)):
+            raise TypeError(
+                f"the part {name!r} mixes arrays with other things, so the arrays would not be "
+                "traced. Give the arrays a part of their own."
+            )
+        self._traced.pop(name, None)
+        return super().__setattr__(name, value)
+
+    def when(self, condition: Any, function: Callable[[Self], Any]) -> Maybe:
+        """Call ``function(agent)`` if a condition holds: by ``if``, or by ``lax.cond`` if traced.
+
+        The function's changes land in this agent's own objects. Under a traced condition it may
+        change only traced attributes, and must keep their shapes and dtypes. Under ``vmap``, a
+        condition that differs between lanes makes every lane pay for the function.
+        """
+        if jnp.shape(condition) != ():
+            raise ValueError(f"condition must be one bool, got shape {jnp.shape(condition)}")
+        if not isinstance(condition, jax.core.Tracer):
+            return Maybe(function(self), True) if condition else Maybe(None, False)
+
+        graph, nodes = walk([self])
+        values = leaves_of(graph, nodes)
+
+        @jax.jit  # so that the function is traced once, for its shapes and for the branch
+        def run(values: list[Any]) -> Any:
+            with collect_checks() as verdicts:
+                return *run_on_copies(graph, values, 1, function, "Agent.when"), verdicts
+
+        result, changes, verdicts = jax.eval_shape(run, values)
+        kept = {(i, k): nodes[i]._field(k)._as_leaves(nodes[i]._traced, k) for i, k in changes}
+        for i, name in changes:
+            nodes[i]._guard(name)
+
+        def skip() -> Any:
+            passed = jax.tree.map(lambda x: jnp.full_like(x, -jnp.inf), verdicts)
+            return jax.tree.map(jnp.zeros_like, result), kept, passed
+
+        ran = condition.astype(bool)
+        checked: Verdicts
+        result, changes, checked = jax.lax.cond(ran, lambda: run(values), skip)
+        checked.enforce()
+        for (i, name), value in changes.items():
+            nodes[i]._traced[name] = value
+        return Maybe(result, ran)
+
+    def __repr__(self) -> str:
+        parts = sorted({**vars(self), **self._traced}.items())
+        return "\n  ".join([f"{type(self).__name__}(", *(f"{k}={v!r}," for k, v in parts)]) + "\n)"
+
+
+def _flatten(agent: Agent) -> tuple[list[Any], Graph]:
+    graph, nodes = walk([agent])
+    return leaves_of(graph, nodes), graph
+
+
+def _flatten_with_keys(agent: Agent) -> tuple[list[tuple[Any, Any]], Graph]:
+    values, graph = _flatten(agent)
+    return list(zip(map(jax.tree_util.GetAttrKey, field_paths(graph)), values, strict=True)), graph
+
+
+def _unflatten(graph: Any, values: Any) -> Any:
+    return build(graph, values)[0]
+
+
+def _register(cls: type[Agent]) -> None:
+    jax.tree_util.register_pytree_with_keys(cls, _flatten_with_keys, _unflatten, _flatten)
+
+
+_register(Agent)

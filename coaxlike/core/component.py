@@ -1,0 +1,137 @@
+"""The base class of every part that holds arrays."""
+
+from typing import Any, ClassVar, Self
+
+from coaxlike._checks import current_trace, is_eager
+from coaxlike.core.fields import State
+from coaxlike.errors import TraceError
+
+_PLAIN = State()
+
+
+class Component:
+    """An ordinary mutable object that can also travel through JAX transforms in an ``Agent``.
+
+    Its attributes are of three kinds:
+
+    - **Traced**: those that the class declares with :class:`State` or :class:`Number`.
+    - **Children**: other components, also inside lists, tuples and dicts.
+    - **Static**: all the rest. Compiled code treats them as constants, and is compiled again when
+      one is replaced. Scalars, strings and tuples of them compare by value, all else by identity.
+
+    A component may be changed only under the JAX transform that made it or received it. Any other
+    change raises :class:`~coaxlike.errors.TraceError`, because it would be lost or leak a tracer.
+
+    >>> import jax.numpy as jnp
+    >>> class Average(Component):
+    ...     value = State()
+    ...     rate = Number(0, 1)
+    ...
+    ...     def __init__(self, rate):
+    ...         self.value, self.rate = jnp.zeros(()), rate
+    ...
+    ...     @compiled
+    ...     def add(self, x):
+    ...         self.value += self.rate * (x - self.value)
+    >>> average = Average(0.5)
+    >>> average.add(4.0)
+    >>> float(average.value)
+    2.0
+    """
+
+    # Slots keep the bookkeeping out of __dict__, which holds just the children and static values.
+    __slots__ = ("__dict__", "__weakref__", "_layout", "_programs", "_trace", "_traced")
+    _fields: ClassVar[dict[str, State]] = {}
+    _layout: Any  # how the graph walk last described this object
+    _programs: dict[Any, Any]  # compiled methods; copies share them, and they die with the last
+    _trace: Any
+    _traced: dict[str, Any]
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        attributes = {k: v for base in reversed(cls.__mro__) for k, v in vars(base).items()}
+        cls._fields = {k: v for k, v in attributes.items() if isinstance(v, State)}
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        return cls._assemble({}, {}, None)
+
+    @classmethod
+    def _assemble(cls, traced: dict[str, Any], programs: dict[Any, Any], layout: Any) -> Self:
+        self = object.__new__(cls)
+        object.__setattr__(self, "_traced", traced)
+        object.__setattr__(self, "_programs", programs)
+        object.__setattr__(self, "_layout", layout)
+        object.__setattr__(self, "_trace", current_trace())
+        return self
+
+    @classmethod
+    def _field(cls, name: str) -> State:
+        return cls._fields.get(name, _PLAIN)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._guard(name)
+        object.__setattr__(self, name, value)
+        if name not in self._fields:
+            object.__setattr__(self, "_layout", None)
+
+    def __delattr__(self, name: str) -> None:
+        self._guard(name)
+        if name in self._traced:
+            del self._traced[name]
+        else:
+            object.__delattr__(self, name)
+        object.__setattr__(self, "_layout", None)
+
+    def _set_traced(self, name: str, value: Any) -> None:
+        if name not in self._traced:
+            object.__setattr__(self, "_layout", None)
+        self._traced[name] = value
+
+    def _is_writable(self) -> bool:
+        return bool(self._trace == current_trace())
+
+    def _guard(self, name: str) -> None:
+        if self._is_writable():
+            return
+        what = f"{type(self).__name__}.{name.lstrip('_')}"
+        if is_eager():
+            raise TraceError(
+                f"Cannot change {what}: this object was made inside a JAX transform that has "
+                "ended. Return it from the transformed function inside a coaxlike.Agent, and use "
+                "the object that the returned agent holds."
+            )
+        raise TraceError(
+            f"Cannot change {what} here: the object belongs to the code outside this JAX "
+            "transform, so the change would be lost. Don't close over a component that you "
+            "change. Put it in a coaxlike.Agent, pass the agent as an argument (or as the carry of "
+            "a scan), use the agent's own attribute, and return the agent. To act on a batch, call "
+            "the batched method instead of vmap."
+        )
+
+    def _values(self) -> dict[str, Any]:
+        """The traced values, as users see them."""
+        return {name: self._field(name)._read(self._traced, name) for name in list(self._traced)}
+
+    def __copy__(self) -> Self:
+        twin = self._assemble(self._values(), self._programs, None)
+        vars(twin).update(vars(self))
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"static": dict(vars(self)), "traced": self._values()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state["static"])
+        self._traced.update(state["traced"])
+
+    def __repr__(self) -> str:
+        numbers = {k: v for k, v in self._traced.items() if getattr(v, "shape", None) == ()}
+        shown = []
+        for name, value in {**vars(self), **self._traced}.items():
+            if name.startswith("_"):
+                continue
+            if isinstance(value, Component):
+                shown.append(f"{name}={type(value).__name__}(...)")
+            elif name in numbers or isinstance(value, bool | int | float):
+                shown.append(f"{name}={value!s}")
+        return f"{type(self).__name__}({', '.join(shown)})"

@@ -1,0 +1,221 @@
+"""Takes a graph of components apart into a description and traced values, and rebuilds it."""
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from coaxlike._checks import is_traced
+from coaxlike.core.component import Component
+from coaxlike.errors import TraceError
+
+_BY_VALUE = (type(None), bool, int, float, complex, str, bytes, np.generic)
+_CHILD = object()  # stands where a child was
+
+
+class _Static:
+    """A static value. It is held, so that its identity cannot pass to another object."""
+
+    __slots__ = ("token", "value")
+
+    def __init__(self, value: Any) -> None:
+        self.value, self.token = value, _token(value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Static) and self.token == other.token
+
+    def __hash__(self) -> int:
+        return hash(self.token)
+
+
+def _token(value: Any) -> Any:
+    if isinstance(value, _BY_VALUE):
+        return type(value), repr(value)  # by repr, NaN equals itself and 0.0 differs from -0.0
+    return tuple(map(_token, value)) if type(value) is tuple else id(value)
+
+
+class _Container(NamedTuple):
+    """A list, tuple or dict with a component somewhere inside."""
+
+    kind: type
+    keys: tuple[Any, ...]
+    items: tuple[Any, ...]
+
+
+def holds_component(value: Any) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return any(map(holds_component, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, Component)
+
+
+def _describe(value: Any, path: str, children: dict[str, Component], mutable: list[Any]) -> Any:
+    if isinstance(value, Component):
+        children[path] = value
+        return _CHILD
+    if isinstance(value, dict | list) and holds_component(value):
+        mutable.append(value)
+    if not holds_component(value):
+        return _Static(value)
+    items = dict(value if isinstance(value, dict) else enumerate(value))
+    described = (_describe(v, f"{path}[{k!r}]", children, mutable) for k, v in items.items())
+    return _Container(type(value), tuple(items), tuple(described))
+
+
+def _restore(described: Any, children: Iterator[Component]) -> Any:
+    if described is _CHILD:
+        return next(children)
+    if isinstance(described, _Static):
+        return described.value
+    kind, items = described.kind, [_restore(item, children) for item in described.items]
+    if issubclass(kind, dict):
+        return kind(zip(described.keys, items, strict=True))
+    return kind(*items) if hasattr(kind, "_fields") else kind(items)
+
+
+def _contents(container: Any) -> list[Any]:
+    return [*container, *container.values()] if isinstance(container, dict) else list(container)
+
+
+class Layout:
+    """Everything about one component except its traced values and who its children are."""
+
+    def __init__(self, node: Component, attributes: dict[str, Any], paths: Sequence[str]) -> None:
+        self.cls = type(node)
+        self.fields = tuple((name, node._field(name)) for name in sorted(node._traced))
+        self.attributes = attributes
+        self.child_paths = tuple(paths)
+        self.programs = node._programs
+        self._key = self.cls, tuple(sorted(node._traced)), tuple(attributes.items())
+        self._hash = hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Layout) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __repr__(self) -> str:
+        return self.cls.__name__
+
+
+def _layout(node: Component) -> tuple[Layout, list[Component]]:
+    """A component's layout and children, worked out again only after one of them has changed."""
+    if node._layout is not None:
+        layout, known_children, containers = node._layout
+        for container, contents in containers:
+            now = _contents(container)
+            if len(now) != len(contents) or not all(map(operator.is_, now, contents)):
+                break
+        else:
+            return layout, known_children
+    children: dict[str, Component] = {}
+    mutable: list[Any] = []
+    attributes = {}
+    for name, value in sorted(vars(node).items()):
+        if isinstance(value, jax.Array | tuple) and is_traced(value):
+            raise TraceError(
+                f"{type(node).__name__}.{name} holds a traced value, but is a static attribute. "
+                f"Declare it in the class: {name} = coaxlike.core.State()"
+            )
+        if isinstance(value, dict | list) and not value:
+            mutable.append(value)  # it may yet be given a child
+        attributes[name] = _describe(value, name.lstrip("_"), children, mutable)
+    layout = Layout(node, attributes, list(children))
+    cached = layout, list(children.values()), [(c, _contents(c)) for c in mutable]
+    object.__setattr__(node, "_layout", cached)
+    return layout, cached[1]
+
+
+# For each component in turn, its layout and the positions of its children. Hashable.
+Graph = tuple[tuple[Layout, tuple[int, ...]], ...]
+
+
+def walk(roots: Sequence[Component]) -> tuple[Graph, list[Component]]:
+    """Visit each component once, breadth first. The roots must be distinct, and come first."""
+    nodes = list(roots)
+    positions = {id(node): i for i, node in enumerate(nodes)}
+    graph = []
+    for node in nodes:  # grows as we go
+        layout, children = _layout(node)
+        for child in children:
+            if id(child) not in positions:
+                positions[id(child)] = len(nodes)
+                nodes.append(child)
+        graph.append((layout, tuple([positions[id(child)] for child in children])))
+    return tuple(graph), nodes
+
+
+def build(graph: Graph, values: Sequence[Any]) -> list[Component]:
+    """Make new components with the sharing of the graph, from one value for each traced field."""
+    remaining = iter(values)
+    nodes = [
+        layout.cls._assemble({k: next(remaining) for k, _ in layout.fields}, layout.programs, None)
+        for layout, _ in graph
+    ]
+    for node, (layout, positions) in zip(nodes, graph, strict=True):
+        children = (nodes[i] for i in positions)
+        vars(node).update({k: _restore(v, children) for k, v in layout.attributes.items()})
+    return nodes
+
+
+def leaves_of(graph: Graph, nodes: Sequence[Component]) -> list[Any]:
+    """The value of each traced field, in the order that :func:`build` takes them."""
+    return [
+        field._as_leaves(node._traced, name)
+        for node, (layout, _) in zip(nodes, graph, strict=True)
+        for name, field in layout.fields
+    ]
+
+
+def field_paths(graph: Graph) -> list[str]:
+    """A readable name for each traced field, by a shortest route from the first root."""
+    prefixes = {0: ""}
+    for i, (layout, positions) in enumerate(graph):
+        for path, position in zip(layout.child_paths, positions, strict=True):
+            prefixes.setdefault(position, f"{prefixes[i]}{path}.")
+    return [
+        prefixes[i] + name.lstrip("_")
+        for i, (layout, _) in enumerate(graph)
+        for name, _ in layout.fields
+    ]
+
+
+def run_on_copies(
+    graph: Graph, values: Sequence[Any], num_roots: int, function: Callable[..., Any], where: str
+) -> tuple[Any, dict[tuple[int, str], Any]]:
+    """Call a function on new components built from a graph, and find what it changed.
+
+    Returns:
+        The function's result, and the new values by (position of the component, field name).
+    """
+    before = [jax.tree.flatten(value) for value in values]
+    nodes = build(graph, values)
+    result = function(*nodes[:num_roots])
+    _refuse_static_change(graph, nodes, where)
+    names = [(i, name) for i, (layout, _) in enumerate(graph) for name, _ in layout.fields]
+    changes = {}
+    for name, value, (old, structure) in zip(names, leaves_of(graph, nodes), before, strict=True):
+        new, new_structure = jax.tree.flatten(value)
+        if new_structure != structure or not all(map(operator.is_, new, old)):
+            changes[name] = value
+    return result, changes
+
+
+def _refuse_static_change(graph: Graph, nodes: list[Component], where: str) -> None:
+    for node, (layout, positions) in zip(nodes, graph, strict=True):
+        now, children = _layout(node)
+        old = {**layout.attributes, **dict(layout.fields)}
+        new = {**now.attributes, **dict(now.fields)}
+        changed = [k for k in sorted({*old, *new}) if old.get(k) != new.get(k)] or [
+            path
+            for path, i, child in zip(layout.child_paths, positions, children, strict=True)
+            if child is not nodes[i]
+        ]
+        if changed:
+            raise TraceError(
+                f"{type(node).__name__}.{changed[0]} was added, removed or replaced inside "
+                f"{where}. Only traced attributes that already exist can change there: declare it "
+                "with coaxlike.core.State or Number and set it beforehand, or change it outside."
+            )

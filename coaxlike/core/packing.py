@@ -1,0 +1,133 @@
+"""Holds weights as a few flat vectors between eager calls.
+
+An eager call pays for every array that goes in or comes out, and a small network with its Adam
+state has dozens. Nothing outside this file sees a flat vector: the tree is rebuilt inside the
+compiled call, and on the host when someone reads it.
+"""
+
+import math
+import operator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from coaxlike.core.fields import State
+from coaxlike.typing import PyTree
+
+# Beyond this size, copying a leaf in and out of a vector costs more than passing it alone.
+_LARGEST_PACKED = 8192
+
+
+class _Plan(NamedTuple):
+    structure: Any
+    places: tuple[tuple[int, int | None, tuple[int, ...]], ...]  # (array, offset in it, shape)
+
+
+@jax.tree_util.register_pytree_node_class
+class _Packed:
+    """A packed tree, and the tree itself once someone has read it."""
+
+    __slots__ = ("arrays", "plan", "seen")
+
+    def __init__(self, plan: _Plan, arrays: Any) -> None:
+        self.plan, self.arrays = plan, arrays
+        self.seen: tuple[PyTree, list[Any]] | None = None
+
+    def tree_flatten(self) -> tuple[Any, _Plan]:
+        return self.arrays, self.plan
+
+    @classmethod
+    def tree_unflatten(cls, plan: _Plan, arrays: Any) -> "_Packed":
+        return cls(plan, arrays)
+
+    def remember(self, tree: PyTree) -> None:
+        self.seen = tree, jax.tree.leaves(tree)
+
+    def was_edited(self) -> bool:
+        """Whether a reader has changed the tree in place, as in ``params["linear"]["w"] = w``."""
+        if self.seen is None:
+            return False
+        leaves, structure = jax.tree.flatten(self.seen[0])
+        return structure != self.plan.structure or not all(map(operator.is_, leaves, self.seen[1]))
+
+
+def _pack(tree: PyTree) -> _Packed:
+    leaves, structure = jax.tree.flatten(tree)
+    groups: dict[Any, list[jax.Array]] = {}
+    places = []
+    for i, leaf in enumerate(map(jnp.asarray, leaves)):
+        small = leaf.size <= _LARGEST_PACKED and jnp.issubdtype(leaf.dtype, jnp.number)
+        label = leaf.dtype.name if small else i
+        group = groups.setdefault(label, [])
+        offset = sum(member.size for member in group) if small else None
+        places.append((list(groups).index(label), offset, leaf.shape))
+        group.append(leaf.ravel() if small else leaf)
+    arrays = [jnp.concatenate(g) if isinstance(k, str) else g[0] for k, g in groups.items()]
+    return _Packed(_Plan(structure, tuple(places)), arrays)
+
+
+def _unpack(packed: _Packed) -> PyTree:
+    return packed.plan.structure.unflatten(
+        packed.arrays[i]
+        if offset is None
+        else packed.arrays[i][offset : offset + math.prod(shape)].reshape(shape)
+        for i, offset, shape in packed.plan.places
+    )
+
+
+_pack_eagerly = jax.jit(_pack)
+_unpack_eagerly = jax.jit(_unpack)
+
+
+class Weights(State):
+    """State made of many small arrays. An assigned value must fit the one that it replaces."""
+
+    def _accept(self, component: Any, value: Any) -> Any:
+        if not all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):
+            value = jax.tree.map(jnp.array, value)  # a NumPy leaf could change without notice
+        if (old := component._traced.get(self.name)) is not None:
+            check_same_shapes(f"{type(component).__name__}.{self.name}", old, value)
+        return value
+
+    def _read(self, held: dict[str, Any], name: str) -> Any:
+        value = held[name]
+        if type(value) is not _Packed:
+            return value
+        if value.seen is None:
+            with jax.ensure_compile_time_eval():  # the reader may have closed over the component
+                value.remember(_unpack_eagerly(value))
+        return value.seen[0]  # type: ignore[index]
+
+    def _send(self, held: dict[str, Any], name: str) -> Any:
+        value = held[name]
+        if type(value) is _Packed and not value.was_edited():
+            return value
+        tree = self._read(held, name)
+        if not jax.tree.leaves(tree):
+            return tree
+        held[name] = packed = _pack_eagerly(tree)
+        packed.remember(tree)
+        return packed
+
+    def _open(self, sent: Any) -> Any:
+        return _unpack(sent) if type(sent) is _Packed else sent
+
+    def _close(self, value: Any) -> Any:
+        return _pack(value) if jax.tree.leaves(value) else value
+
+
+def check_same_shapes(name: str, expected: PyTree, got: PyTree) -> None:
+    """Raise a TypeError unless two trees have the same structure and leaves of the same shapes."""
+    if type(expected) is _Packed:
+        structure, shapes = expected.plan.structure, [place[2] for place in expected.plan.places]
+    else:
+        structure = jax.tree.structure(expected)
+        shapes = [jnp.shape(leaf) for leaf in jax.tree.leaves(expected)]
+    leaves, got_structure = jax.tree.flatten_with_path(got)
+    if got_structure != structure:
+        raise TypeError(f"{name} must have the structure {structure}, got {got_structure}")
+    for (path, leaf), shape in zip(leaves, shapes, strict=True):
+        if jnp.shape(leaf) != shape:
+            where = name + jax.tree_util.keystr(path)
+            raise TypeError(f"{where} must have shape {shape}, got {jnp.shape(leaf)}")
