@@ -22,6 +22,14 @@ def as_array(x: Any, name: str) -> Any:
     return array
 
 
+def as_scalar(x: Any, name: str) -> Any:
+    """One real number, concrete or traced, as a 0-d array."""
+    x = as_array(x, name)
+    if x.shape != ():
+        raise ValueError(f"{name} must be a single number, got an array of shape {x.shape}")
+    return x if isinstance(x, jax.core.Tracer) else np.asarray(x, float)
+
+
 def is_numeric(dtype: Any) -> bool:
     """Whether a dtype is one of numbers or of bools."""
     return getattr(dtype, "kind", "V") in "biufc" or jnp.issubdtype(dtype, jnp.number)

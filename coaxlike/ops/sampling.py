@@ -97,6 +97,63 @@ def _draw_rows(
     return indices, jax.tree.map(lambda leaf: jnp.take(leaf, indices, axis, mode="clip"), leaves)
 
 
+def shuffled_epochs(rng: Key, pytree: Batch, batch_size: int, *, num_epochs: int = 1) -> Batch:
+    """Cut a batch into minibatches to scan over, shuffled afresh for each epoch.
+
+    Every order of the rows is equally likely. The rows that don't fill a last minibatch are left
+    out of that epoch.
+
+    Args:
+        rng: A JAX random key.
+        pytree: A pytree of arrays, each of shape ``(N, ...)``.
+        batch_size: The rows in a minibatch, at most ``N``. Static under ``jit``.
+        num_epochs: The passes over the batch. Static under ``jit``.
+
+    Returns:
+        A pytree of JAX arrays of shape ``(num_epochs * (N // batch_size), batch_size, ...)``.
+
+    >>> import jax, numpy as np
+    >>> minibatches = shuffled_epochs(jax.random.key(0), np.arange(6), 3, num_epochs=2)
+    >>> minibatches.shape, sorted(minibatches[:2].ravel().tolist())
+    ((4, 3), [0, 1, 2, 3, 4, 5])
+    """
+    size, batch_size = common_size(jax.tree.leaves(pytree)), as_count(batch_size, "batch_size")
+    if batch_size > size:
+        raise ValueError(f"batch_size must be at most the {size} rows given, got {batch_size}")
+    return _shuffled_epochs(rng, pytree, size, batch_size, as_count(num_epochs, "num_epochs"))
+
+
+@partial(jax.jit, static_argnums=(2, 3, 4))
+def _shuffled_epochs(key: Key, tree: Batch, size: int, batch_size: int, num_epochs: int) -> Batch:
+    steps = jnp.arange(size, dtype=jnp.int32)
+    picks = steps + uniform_below(key, jnp.broadcast_to(size - steps, (num_epochs, size)))
+    # Both give the same orders. A CPU swaps several times faster than it sorts; an accelerator
+    # would launch a kernel for each swap.
+    orders = jax.lax.platform_dependent(picks, cpu=_order_in_turn, default=_order_at_once)
+    indices = orders[:, : size - size % batch_size].reshape(-1, batch_size)
+    return jax.tree.map(lambda leaf: jnp.take(leaf, indices, axis=0, mode="clip"), tree)
+
+
+def _order_at_once(picks: jax.Array) -> jax.Array:
+    return jnp.argsort(jax.vmap(_swap_at_once)(picks)).astype(jnp.int32)
+
+
+def _order_in_turn(picks: jax.Array) -> jax.Array:
+    """For each row, ``0, 1, ...`` after swapping each ``i`` with ``picks[i]``, last first."""
+    rows, size = picks.shape
+    flat = (picks + size * jnp.arange(rows, dtype=jnp.int32)[:, None]).ravel().astype(jnp.uint32)
+
+    # In this direction position i still holds i at its turn, so XLA can make the swap in place.
+    def swap(done: jax.Array, order: jax.Array) -> jax.Array:
+        i = flat.size - 1 - done.astype(jnp.uint32)
+        moved = jax.lax.dynamic_index_in_dim(order, flat[i], keepdims=False)
+        order = jax.lax.dynamic_update_index_in_dim(order, moved, i, 0)
+        return jax.lax.dynamic_update_index_in_dim(order, i, flat[i], 0)
+
+    order = jax.lax.fori_loop(0, flat.size, swap, jnp.zeros_like(flat))
+    return (order % size).astype(jnp.int32).reshape(rows, size)
+
+
 def uniform_below(key: Key, limits: jax.Array) -> jax.Array:
     """For each limit in ``[1, 2**31)``, an int32 that is uniform over ``range(limit)``.
 
@@ -126,18 +183,22 @@ def sample_indices(key: Key, population: Any, n: int) -> jax.Array:
         return steps
     population = jnp.asarray(population, jnp.int32)
     picks = steps + uniform_below(key, jnp.maximum(population - steps, 1))
+    return jnp.minimum(_swap_at_once(picks), jnp.maximum(population - 1, 0))
 
+
+def _swap_at_once(picks: jax.Array) -> jax.Array:
+    """The start of ``0, 1, ...`` after swapping each position ``i`` in turn with ``picks[i]``."""
+    steps = jnp.arange(len(picks), dtype=jnp.int32)
     # What lay at position i at step i was left by the last step that picked i. Follow that chain
     # back to a position that no step had picked, doubling the stride. Most chains are empty.
-    left_by = jnp.full(n, -1, jnp.int32).at[picks].max(steps, mode="drop")
+    left_by = jnp.full_like(picks, -1).at[picks].max(steps, mode="drop")
     displaced = jax.lax.while_loop(
         lambda origin: jnp.any(origin[origin] != origin),
         lambda origin: origin[origin],
         jnp.where(left_by < 0, steps, left_by),
     )
     earlier = _last_equal(picks)
-    indices = jnp.where(earlier < 0, picks, displaced[earlier])
-    return jnp.minimum(indices, jnp.maximum(population - 1, 0))
+    return jnp.where(earlier < 0, picks, displaced[earlier])
 
 
 def _last_equal(values: jax.Array) -> jax.Array:
