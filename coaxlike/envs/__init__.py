@@ -1,10 +1,14 @@
-"""Environments."""
+"""Environments, behind one interface that always gives the true successor of a step."""
 
 from coaxlike._public import publish
+from coaxlike.envs.base import VectorEnv
+from coaxlike.envs.catalogue import make
 from coaxlike.envs.connect_four import ConnectFourEnv
+from coaxlike.envs.dynamics import Dynamics
+from coaxlike.envs.outcome import Outcome
 from coaxlike.envs.registration import register_environments
 
-__all__ = ["ConnectFourEnv"]
+__all__ = ["ConnectFourEnv", "Dynamics", "Outcome", "VectorEnv", "make"]
 
 register_environments()
 publish(globals())

@@ -1,0 +1,119 @@
+"""The one interface of every batch of environments."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import jax
+import numpy as np
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space
+
+from coaxlike._checks import require
+from coaxlike.core.component import Component
+from coaxlike.envs.outcome import Outcome
+from coaxlike.ops.spaces import map_space
+from coaxlike.typing import Batch
+
+_UNPUBLISHED: dict[str, Any] = {}
+
+
+class VectorEnv(Component, ABC):
+    """A batch of environments that start a new episode whenever one ends.
+
+    Get one from :func:`make`, :func:`from_gymnasium` or :func:`from_gymnax`. It is ready to step.
+
+    Attributes:
+        observation_space: The observation space of one environment.
+        action_space: The action space of one environment.
+        max_episode_steps: The time limit, or ``None`` if none is known.
+
+    >>> from coaxlike.envs import make
+    >>> env = make("CartPole-v1", num_envs=3, seed=0)
+    >>> env.observation.shape
+    (3, 4)
+    >>> env.step([0, 1, 1]).R.tolist()
+    [1.0, 1.0, 1.0]
+    """
+
+    _on_host: ClassVar[bool] = False
+    observation_space: Space
+    action_space: Space
+    max_episode_steps: int | None = None
+
+    @property
+    @abstractmethod
+    def num_envs(self) -> int:
+        """The number of environments. Under ``shard_map``, the number on this device."""
+
+    @property
+    @abstractmethod
+    def observation(self) -> Batch:
+        """The batch of observations to act on next. Don't write to it."""
+
+    @abstractmethod
+    def step(self, A: Batch) -> Outcome:
+        """Take one action in each environment.
+
+        Args:
+            A: The actions, of shape ``(num_envs, *action_space.shape)``, and nested as the space
+                is. Those of a Box are not clipped here.
+        """
+
+    @abstractmethod
+    def reset(self, seed: Any = None) -> Batch:
+        """Start a new episode in every environment, and return :attr:`observation`.
+
+        Args:
+            seed: Restarts the random stream, as the same seed does at construction.
+        """
+
+    def close(self) -> None:
+        """Release whatever the environments hold, such as processes."""
+
+    @classmethod
+    def _blank(cls, name: str) -> Any:
+        kind = _UNPUBLISHED[name]
+        return kind.__new__(kind)
+
+
+class Unpublished:
+    """A private class that pickles by its bare name, so that its file can move."""
+
+    __slots__ = ()
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        _UNPUBLISHED[cls.__name__] = cls
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return VectorEnv._blank, (type(self).__name__,), self.__getstate__()
+
+
+def checked_actions(space: Space, A: Batch, num_envs: int, xp: Any) -> Batch:
+    """A batch of actions as new arrays of the space's dtypes, in ``xp``: NumPy or ``jax.numpy``."""
+
+    def convert(part: Any, given: Any) -> Any:
+        array = xp.asarray(given)
+        if array.shape != (shape := (num_envs, *part.shape)):
+            raise ValueError(
+                f"expected actions of shape {shape}, one for each of {num_envs} environments, "
+                f"got shape {array.shape}"
+            )
+        if part.dtype.kind != "f":
+            _check_choices(part, array)
+        return array.astype(part.dtype if xp is np else jax.dtypes.canonicalize_dtype(part.dtype))
+
+    return map_space(convert, space, A)
+
+
+def _check_choices(space: Box | Discrete | MultiBinary | MultiDiscrete, A: Any) -> None:
+    if isinstance(space, Discrete | MultiDiscrete):
+        size = space.n if isinstance(space, Discrete) else space.nvec
+        ok = (space.start <= A) & (space.start + (size - 1) >= A)
+    elif isinstance(space, Box):
+        ok = (space.low.astype(float) <= A) & (space.high.astype(float) >= A)  # int64 would wrap
+    else:
+        ok = (A == 0) | (A == 1)
+    if A.dtype.kind not in "biu":
+        ok &= A % 1 == 0
+    if type(ok) is not np.ndarray or not ok.all():  # the message is too slow to write each step
+        require(ok, ValueError, f"expected actions in {space}, got {{got}}", A)

@@ -1,0 +1,90 @@
+"""Makes the JAX environments by name."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from coaxlike.envs.base import VectorEnv
+from coaxlike.envs.classic_control import Acrobot, CartPole, MountainCar, Pendulum
+from coaxlike.envs.dynamics import Dynamics
+from coaxlike.envs.frozen_lake import FrozenLake
+from coaxlike.envs.jax_env import JaxEnv
+from coaxlike.ops.arguments import is_integer
+
+_CATALOGUE: dict[str, tuple[Callable[..., Dynamics], int]] = {  # with Gymnasium's time limits
+    "Acrobot-v1": (Acrobot, 500),
+    "CartPole-v1": (CartPole, 500),
+    "FrozenLake-v1": (FrozenLake, 100),
+    "FrozenLakeNonSlippery-v0": (partial(FrozenLake, is_slippery=False), 20),
+    "MountainCar-v0": (MountainCar, 200),
+    "Pendulum-v1": (Pendulum, 200),
+}
+
+
+def make(
+    env: str | Dynamics,
+    num_envs: int = 1,
+    *,
+    seed: Any = None,
+    max_episode_steps: int | None = None,
+    **options: Any,
+) -> VectorEnv:
+    """A batch of JAX environments, which steps eagerly and also under any JAX transform.
+
+    These have the spaces, rules, time limits and options of Gymnasium's, but draw other random
+    numbers and compute in float32:
+
+    ======================== ==================================================================
+    Id                       Options
+    ======================== ==================================================================
+    Acrobot-v1
+    CartPole-v1              ``sutton_barto_reward``
+    FrozenLake-v1            ``desc``, ``map_name``, ``is_slippery``, ``success_rate``,
+                             ``reward_schedule``
+    FrozenLakeNonSlippery-v0 The same
+    MountainCar-v0           ``goal_velocity``
+    Pendulum-v1              ``g``
+    ======================== ==================================================================
+
+    Args:
+        env: One of the ids above, or your own :class:`Dynamics`. The result holds the rules as its
+            attribute ``dynamics``.
+        num_envs: The number of environments.
+        seed: An integer or a JAX key, which may be traced.
+        max_episode_steps: Replaces the time limit. As in Gymnasium, -1 removes it.
+        **options: The options of an id. ``g``, ``goal_velocity`` and ``success_rate`` may be
+            traced.
+
+    >>> env = make("FrozenLake-v1", num_envs=2, seed=0, is_slippery=False)
+    >>> env.step([1, 2]).S_next.tolist()
+    [4, 1]
+    """
+    if isinstance(env, str):
+        dynamics, limit = _look_up(env, options)
+    elif not isinstance(env, Dynamics):
+        raise TypeError(
+            f"env must be an id or an instance of a subclass of Dynamics, got {env!r}. For other "
+            "environments use coaxlike.envs.from_gymnasium or coaxlike.envs.from_gymnax."
+        )
+    elif options:
+        raise TypeError(f"options go with an id: give {min(options)!r} to {type(env).__name__}")
+    else:
+        dynamics, limit = env, env.max_episode_steps
+    if max_episode_steps is not None:
+        is_unlimited = is_integer(max_episode_steps) and max_episode_steps == -1
+        limit = None if is_unlimited else max_episode_steps
+    return JaxEnv(dynamics, num_envs, seed, limit)
+
+
+def _look_up(name: str, options: dict[str, Any]) -> tuple[Dynamics, int | None]:
+    if name not in _CATALOGUE:
+        raise ValueError(
+            f"there is no JAX environment {name!r}: expected one of {', '.join(_CATALOGUE)}. To "
+            f"run Gymnasium's in a Python loop, use coaxlike.envs.from_gymnasium({name!r})."
+        )
+    build, limit = _CATALOGUE[name]
+    known = list(inspect.signature(build).parameters)
+    if unknown := set(options) - set(known):
+        raise TypeError(f"{name} has no option {min(unknown)!r}; its options are {known}")
+    return build(**options), limit

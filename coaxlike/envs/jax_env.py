@@ -1,0 +1,105 @@
+"""Runs a batch of environments that are written in JAX."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from coaxlike._checks import is_eager
+from coaxlike.core.fields import State, checked_count
+from coaxlike.core.methods import compiled
+from coaxlike.core.seeding import Seeded
+from coaxlike.core.threefry import stock_key, unrolled_key
+from coaxlike.envs.base import Unpublished, VectorEnv, checked_actions
+from coaxlike.envs.dynamics import Dynamics, check_dynamics, checked_reset, checked_step
+from coaxlike.envs.outcome import Outcome
+from coaxlike.typing import Batch, Key
+
+_STRIDE = np.uint32(0x9E3779B9)  # odd, so that its multiples are distinct
+
+
+class JaxEnv(Unpublished, VectorEnv, Seeded):
+    """What :func:`make` and :func:`from_gymnax` return."""
+
+    _state = State(per_device=True)
+    _observation = State(per_device=True)
+    _episode_return = State(per_device=True)
+    _episode_length = State(per_device=True)
+
+    def __init__(self, dynamics: Dynamics, num_envs: int, seed: Any, time_limit: Any) -> None:
+        num_envs = checked_count("num_envs", num_envs)
+        if time_limit is not None:
+            self.max_episode_steps = checked_count("max_episode_steps", time_limit)
+        check_dynamics(dynamics)
+        self.dynamics = dynamics
+        self.observation_space = dynamics.observation_space
+        self.action_space = dynamics.action_space
+        self._state = self._observation = None
+        self._episode_return = np.zeros(num_envs, np.float32)
+        self._episode_length = np.zeros(num_envs, np.int32)
+        self._seed(seed, "environment")
+        self._restart()
+
+    @property
+    def num_envs(self) -> int:
+        return int(self._episode_length.shape[-1])  # a sweep puts its own axes in front
+
+    @property
+    def observation(self) -> Batch:
+        return self._observation
+
+    def reset(self, seed: Any = None) -> Batch:
+        if seed is not None:
+            recorded = self._random_seed
+            self._seed(seed, "environment")
+            if not is_eager():  # it is static, and the carry of a scan may not change
+                self._random_seed = recorded
+        self._restart()
+        return self._observation
+
+    @compiled
+    def step(self, A: Batch) -> Outcome:
+        A = checked_actions(self.action_space, A, self.num_envs, jnp)
+        step_keys, reset_keys = self._next_keys()
+        step = jax.vmap(partial(checked_step, self.dynamics))
+        state, S_next, R, terminated, truncated = step(step_keys, self._state, A)
+        total, length = self._episode_return + R, self._episode_length + 1
+        if self.max_episode_steps is not None:
+            truncated |= length >= self.max_episode_steps
+        done = terminated | truncated
+
+        def choose(first: Any, onward: jax.Array) -> jax.Array:
+            return jnp.where(done.reshape(-1, *[1] * (onward.ndim - 1)), first, onward)
+
+        self._state, self._observation, self._episode_return, self._episode_length = jax.tree.map(
+            choose, (*self._starts(reset_keys), 0, 0), (state, S_next, total, length)
+        )
+        return Outcome(S_next, R, terminated, truncated, jnp.ones_like(done), total, length)
+
+    @compiled
+    def _restart(self) -> None:
+        self._state, self._observation = self._starts(self._next_keys()[1])
+        self._episode_return = jnp.zeros_like(self._episode_return)
+        self._episode_length = jnp.zeros_like(self._episode_length)
+
+    def _starts(self, keys: Key) -> tuple[Batch, Batch]:
+        return jax.vmap(partial(checked_reset, self.dynamics))(keys)
+
+    def _next_keys(self) -> tuple[Key, Key]:
+        """A key for each environment's step, and one for its reset.
+
+        Distinct Threefry keys give unrelated draws, so they need no hashing: the stream counts in
+        its low word, and the environments in the high word.
+        """
+        words = jax.random.key_data(self._next_key())
+        offsets = np.zeros((2, self.num_envs, 2), np.uint32)
+        offsets[..., 0] = _STRIDE * np.arange(1, offsets.size // 2 + 1).reshape(2, -1) % 2**32
+        for_step, for_reset = (unrolled_key(words + offset) for offset in offsets)
+        if self.dynamics._takes_unrolled_keys:
+            return for_step, for_reset
+        return stock_key(for_step), stock_key(for_reset)
+
+    def __repr__(self) -> str:
+        return f"VectorEnv({type(self.dynamics).__name__}, num_envs={self.num_envs})"
