@@ -8,13 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from coaxlike._checks import is_eager
-from coaxlike.core.fields import State, checked_count
+from coaxlike.core.fields import State
 from coaxlike.core.methods import compiled
 from coaxlike.core.seeding import Seeded
 from coaxlike.core.threefry import stock_key, unrolled_key
 from coaxlike.envs.base import Unpublished, VectorEnv, checked_actions
 from coaxlike.envs.dynamics import Dynamics, check_dynamics, checked_reset, checked_step
 from coaxlike.envs.outcome import Outcome
+from coaxlike.ops.arguments import as_count
 from coaxlike.typing import Batch, Key
 
 _STRIDE = np.uint32(0x9E3779B9)  # odd, so that its multiples are distinct
@@ -29,9 +30,9 @@ class JaxEnv(Unpublished, VectorEnv, Seeded):
     _episode_length = State(per_device=True)
 
     def __init__(self, dynamics: Dynamics, num_envs: int, seed: Any, time_limit: Any) -> None:
-        num_envs = checked_count("num_envs", num_envs)
+        num_envs = as_count(num_envs, "num_envs")
         if time_limit is not None:
-            self.max_episode_steps = checked_count("max_episode_steps", time_limit)
+            self.max_episode_steps = as_count(time_limit, "max_episode_steps")
         check_dynamics(dynamics)
         self.dynamics = dynamics
         self.observation_space = dynamics.observation_space
