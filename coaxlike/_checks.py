@@ -65,6 +65,10 @@ class Verdicts:
         self.outcomes = jnp.concatenate(parts)
         self.complaints += other.complaints
 
+    def over_steps(self) -> "Verdicts":
+        """From the verdicts that a scan has stacked, those of the scan as a whole."""
+        return jax.tree.map(_worst, self)
+
     def enforce(self) -> None:
         """Raise for the first failed check, or pass them all on if they are still traced."""
         if not self.complaints:
@@ -84,12 +88,20 @@ def _collector() -> Verdicts | None:
     return verdicts if verdicts is not None and trace == current_trace() else None
 
 
+def is_collecting() -> bool:
+    """Whether a check made here on a traced value would be enforced."""
+    return _collector() is not None
+
+
 @contextmanager
-def collect_checks() -> Iterator[Verdicts]:
-    """Gather the checks on traced values that are made directly under the current trace."""
+def collect_checks(enabled: bool = True) -> Iterator[Verdicts]:
+    """Gather the checks on traced values that are made directly under the current trace.
+
+    Code that opens a trace of its own passes ``is_collecting()`` as it was outside that trace.
+    """
     outer = getattr(_local, "collecting", (None, None))
     verdicts = Verdicts()
-    _local.collecting = current_trace(), verdicts
+    _local.collecting = current_trace(), verdicts if enabled else None
     try:
         yield verdicts
     finally:
@@ -118,10 +130,15 @@ def require(ok: Any, error: type[Exception], message: str, got: Any = 0.0) -> bo
             raise complaint.about(np.broadcast_to(np.asarray(got), ok.shape)[~ok][0])
     elif (collected := _collector()) is not None:
         got = jax.lax.stop_gradient(jnp.asarray(got, jnp.float32))
-        worst = jnp.max(jnp.where(ok, -jnp.inf, jnp.maximum(got, _LOWEST)), initial=-jnp.inf)
-        # XLA's max does not promise to carry a NaN through a reduction.
-        outcome = jnp.where(jnp.any(~ok & jnp.isnan(got)), jnp.nan, worst)
-        collected.extend(Verdicts([complaint], outcome[None]))
+        outcomes = jnp.where(ok, -jnp.inf, jnp.maximum(got, _LOWEST))
+        collected.extend(Verdicts([complaint], _worst(outcomes.reshape(-1, 1))))
     else:
         return False
     return True
+
+
+def _worst(outcomes: jax.Array) -> jax.Array:
+    """Reduce the first axis to an outcome that fails if any does."""
+    worst = jnp.max(outcomes, axis=0, initial=-jnp.inf)
+    # XLA's max does not promise to carry a NaN through a reduction.
+    return jnp.where(jnp.isnan(outcomes).any(axis=0), jnp.nan, worst)

@@ -7,17 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from coaxlike._checks import Verdicts, collect_checks
 from coaxlike.core.component import Component
-from coaxlike.core.graph import (
-    Graph,
-    build,
-    field_paths,
-    holds_component,
-    leaves_of,
-    run_on_copies,
-    walk,
-)
+from coaxlike.core.control import Body, run_if, run_loop
+from coaxlike.core.graph import Graph, build, field_paths, holds_component, leaves_of, walk
+from coaxlike.core.methods import compiled
+from coaxlike.ops.arguments import as_count
+from coaxlike.ops.batching import common_size
 
 _ARRAY_LIKE = (jax.Array, np.ndarray, np.number, np.bool_, bool, int, float, complex)
 
@@ -98,30 +93,25 @@ class Agent(Component):
         if not isinstance(condition, jax.core.Tracer):
             return Maybe(function(self), True) if condition else Maybe(None, False)
 
-        graph, nodes = walk([self])
-        values = leaves_of(graph, nodes)
-
-        @jax.jit  # so that the function is traced once, for its shapes and for the branch
-        def run(values: list[Any]) -> Any:
-            with collect_checks() as verdicts:
-                return *run_on_copies(graph, values, 1, function, "Agent.when"), verdicts
-
-        result, changes, verdicts = jax.eval_shape(run, values)
-        kept = {(i, k): nodes[i]._field(k)._as_leaves(nodes[i]._traced, k) for i, k in changes}
-        for i, name in changes:
-            nodes[i]._guard(name)
-
-        def skip() -> Any:
-            passed = jax.tree.map(lambda x: jnp.full_like(x, -jnp.inf), verdicts)
-            return jax.tree.map(jnp.zeros_like, result), kept, passed
-
         ran = condition.astype(bool)
-        checked: Verdicts
-        result, changes, checked = jax.lax.cond(ran, lambda: run(values), skip)
-        checked.enforce()
-        for (i, name), value in changes.items():
-            nodes[i]._traced[name] = value
-        return Maybe(result, ran)
+        return Maybe(run_if(self, ran, function), ran)
+
+    def repeat(self, function: Callable[[Self], Any], times: int) -> Any:
+        """Call ``function(agent)`` so many times, as one compiled loop, and stack the results.
+
+        An eager call is one dispatch, and changes nothing if a check fails in any round. The
+        function may change only traced attributes, so it cannot use a Gymnasium environment or a
+        buffer that is not allocated. As under ``jit``, what it closes over is a constant.
+        """
+        return self._loop(Body(function), None, as_count(times, "times"))
+
+    def for_each(self, function: Callable[[Self, Any], Any], xs: Any) -> Any:
+        """As :meth:`repeat`, with ``function(agent, x)`` for each row ``x`` of a pytree."""
+        return self._loop(Body(function), xs, common_size(jax.tree.leaves(xs)))
+
+    @compiled(static=["body", "length"])
+    def _loop(self, body: Body, xs: Any, length: int) -> Any:
+        return run_loop(self, body.function, xs, length)
 
     def __repr__(self) -> str:
         parts = sorted({**vars(self), **self._traced}.items())

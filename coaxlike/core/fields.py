@@ -109,15 +109,6 @@ def checked_number(name: str, value: Any, low: float = -math.inf, high: float = 
     return number
 
 
-def checked_count(name: str, value: Any, least: int = 1) -> int:
-    """A whole number that fixes a shape, and so cannot be traced."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer):
-        raise TypeError(f"{name} must be a concrete integer, got {value!r}")
-    if value < least:
-        raise ValueError(f"{name} must be at least {least}, got {value}")
-    return int(value)
-
-
 @jax.tree_util.register_pytree_node_class
 class _Owned:
     """Marks arrays that nothing but one component refers to."""

@@ -15,7 +15,7 @@ _BY_VALUE = (type(None), bool, int, float, complex, str, bytes, np.generic)
 _CHILD = object()  # stands where a child was
 
 
-class _Static:
+class Static:
     """A static value. It is held, so that its identity cannot pass to another object."""
 
     __slots__ = ("token", "value")
@@ -24,7 +24,7 @@ class _Static:
         self.value, self.token = value, _token(value)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Static) and self.token == other.token
+        return isinstance(other, Static) and self.token == other.token
 
     def __hash__(self) -> int:
         return hash(self.token)
@@ -57,7 +57,7 @@ def _describe(value: Any, path: str, children: dict[str, Component], mutable: li
     if isinstance(value, dict | list) and holds_component(value):
         mutable.append(value)
     if not holds_component(value):
-        return _Static(value)
+        return Static(value)
     items = dict(value if isinstance(value, dict) else enumerate(value))
     described = (_describe(v, f"{path}[{k!r}]", children, mutable) for k, v in items.items())
     return _Container(type(value), tuple(items), tuple(described))
@@ -66,7 +66,7 @@ def _describe(value: Any, path: str, children: dict[str, Component], mutable: li
 def _restore(described: Any, children: Iterator[Component]) -> Any:
     if described is _CHILD:
         return next(children)
-    if isinstance(described, _Static):
+    if isinstance(described, Static):
         return described.value
     kind, items = described.kind, [_restore(item, children) for item in described.items]
     if issubclass(kind, dict):

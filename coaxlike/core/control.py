@@ -1,0 +1,93 @@
+"""``lax.cond`` and ``lax.scan`` for functions that change components in place."""
+
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from coaxlike._checks import collect_checks, is_collecting
+from coaxlike.core.component import Component
+from coaxlike.core.graph import Static, leaves_of, run_on_copies, walk
+
+
+class Body:
+    """A function as a cache key, under which a ``lambda`` equals itself when it is made again."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise TypeError(f"expected a function of the agent, got {function!r}")
+        self.function = function
+        self._key: Any = function
+        if isinstance(function, FunctionType):
+            cells = tuple(cell.cell_contents for cell in function.__closure__ or ())
+            defaults = function.__defaults__, tuple((function.__kwdefaults__ or {}).values())
+            self._key = Static((function.__code__, function.__globals__, defaults, cells))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Body) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+
+class _Effect:
+    """``function(root, *args)`` as a pure function of the traced fields that it changes."""
+
+    def __init__(
+        self, root: Component, function: Callable[..., Any], where: str, *args: Any
+    ) -> None:
+        graph, self._nodes = walk([root])
+        names = [(i, name) for i, (layout, _) in enumerate(graph) for name, _ in layout.fields]
+        self._values = dict(zip(names, leaves_of(graph, self._nodes), strict=True))
+        checked = is_collecting()
+
+        @jax.jit  # so that the function is traced once, for its shapes and for its use
+        def run(values: list[Any], *args: Any) -> Any:
+            with collect_checks(checked) as verdicts:
+                outputs = run_on_copies(graph, values, 1, lambda r: function(r, *args), where)
+            return *outputs, verdicts
+
+        self._run = run
+        self.result, changes, self.verdicts = jax.eval_shape(run, [*self._values.values()], *args)
+        self.before = {name: self._values[name] for name in changes}
+        for i, name in changes:
+            self._nodes[i]._guard(name)
+
+    def __call__(self, changed: dict[Any, Any], *args: Any) -> Any:
+        return self._run([*{**self._values, **changed}.values()], *args)
+
+    def write_back(self, changed: dict[Any, Any]) -> None:
+        for (i, name), value in changed.items():
+            self._nodes[i]._traced[name] = value
+
+
+def run_if(root: Component, condition: jax.Array, function: Callable[..., Any]) -> Any:
+    """Call ``function(root)`` if a traced condition holds. Otherwise give zeros."""
+    effect = _Effect(root, function, "Agent.when")
+
+    def skip(changed: dict[Any, Any]) -> Any:
+        passed = jax.tree.map(lambda x: jnp.full_like(x, -jnp.inf), effect.verdicts)
+        return jax.tree.map(jnp.zeros_like, effect.result), changed, passed
+
+    result, changed, verdicts = jax.lax.cond(condition, effect, skip, effect.before)
+    verdicts.enforce()
+    effect.write_back(changed)
+    return result
+
+
+def run_loop(root: Component, function: Callable[..., Any], xs: Any, length: int) -> Any:
+    """Call ``function(root, x)`` for each row of ``xs``, or ``function(root)`` if there is none."""
+    args = () if xs is None else (xs,)
+    first = jax.tree.map(lambda x: jnp.asarray(x)[0], args)
+    effect = _Effect(root, function, "Agent.repeat or Agent.for_each", *first)
+
+    def step(changed: dict[Any, Any], args: Any) -> Any:
+        result, changed, verdicts = effect(changed, *args)
+        return changed, (result, verdicts)
+
+    changed, (results, verdicts) = jax.lax.scan(step, effect.before, args, length)
+    verdicts.over_steps().enforce()
+    effect.write_back(changed)
+    return results
