@@ -5,10 +5,20 @@ from coaxlike.envs.base import VectorEnv
 from coaxlike.envs.catalogue import make
 from coaxlike.envs.connect_four import ConnectFourEnv
 from coaxlike.envs.dynamics import Dynamics
+from coaxlike.envs.gymnasium_env import from_gymnasium
+from coaxlike.envs.gymnax_env import from_gymnax
 from coaxlike.envs.outcome import Outcome
 from coaxlike.envs.registration import register_environments
 
-__all__ = ["ConnectFourEnv", "Dynamics", "Outcome", "VectorEnv", "make"]
+__all__ = [
+    "ConnectFourEnv",
+    "Dynamics",
+    "Outcome",
+    "VectorEnv",
+    "from_gymnasium",
+    "from_gymnax",
+    "make",
+]
 
 register_environments()
 publish(globals())

@@ -1,6 +1,7 @@
 """The base class of an environment written in JAX, and the checks on a subclass."""
 
 from abc import ABC, abstractmethod
+from functools import partial
 from typing import Any, ClassVar
 
 import jax
@@ -59,13 +60,17 @@ class Dynamics(Component, ABC):
         the flag are scalars. A time limit is not a termination.
         """
 
-    def _step(self, key: Key, state: PyTree, action: Action) -> tuple[Any, ...]:
-        """As :meth:`step`, followed by whether the rules themselves truncate the episode."""
-        result = self.step(key, state, action)
-        _check_items(
-            f"{type(self).__name__}.step", result, "state, observation, reward, terminated"
+    def _step_and_reset(
+        self, step_key: Key, reset_key: Key, state: PyTree, action: Action, is_last: Any
+    ) -> tuple[Any, ...]:
+        """Gives ``(state, observation)`` to go on from, then ``s_next``, ``r`` and the flags."""
+        state, s_next, r, terminated = conform(self, state, self.step(step_key, state, action))
+        onward = jax.tree.map(
+            partial(jnp.where, terminated | is_last),
+            checked_reset(self, reset_key),
+            (state, s_next),
         )
-        return *result, False
+        return onward, s_next, r, terminated, is_last
 
 
 def checked_reset(dynamics: Dynamics, key: Key) -> tuple[PyTree, Observation]:
@@ -77,10 +82,11 @@ def checked_reset(dynamics: Dynamics, key: Key) -> tuple[PyTree, Observation]:
     return state, _as_observation(where, dynamics.observation_space, result[1])
 
 
-def checked_step(dynamics: Dynamics, key: Key, state: PyTree, action: Action) -> tuple[Any, ...]:
-    """Call ``_step``, and give its result fixed dtypes."""
+def conform(dynamics: Dynamics, state: PyTree, result: Any) -> tuple[Any, ...]:
+    """Check what ``step`` returned for a state, and give it fixed dtypes."""
     where = f"{type(dynamics).__name__}.step"
-    new, observation, reward, terminated, truncated = dynamics._step(key, state, action)
+    _check_items(where, result, "state, observation, reward, terminated")
+    new, observation, reward, terminated = result
     name = f"the state from {where} must be like that from reset: state"
     check_same_shapes(name, state, new)
     return (
@@ -90,7 +96,6 @@ def checked_step(dynamics: Dynamics, key: Key, state: PyTree, action: Action) ->
         _as_observation(where, dynamics.observation_space, observation),
         _cast(f"the reward from {where}", reward, jnp.float32, ()),
         _cast(f"terminated from {where}", terminated, bool, ()),
-        jnp.asarray(truncated, bool),
     )
 
 
@@ -104,7 +109,7 @@ def check_dynamics(dynamics: Dynamics) -> None:
     def first_step() -> Any:
         key = jax.random.key(0)
         action = map_space(lambda part: jnp.zeros(part.shape, _dtype(part)), dynamics.action_space)
-        return checked_step(dynamics, key, checked_reset(dynamics, key)[0], action)
+        return dynamics._step_and_reset(key, key, checked_reset(dynamics, key)[0], action, False)
 
     jax.eval_shape(first_step)
 

@@ -13,7 +13,7 @@ from coaxlike.core.methods import compiled
 from coaxlike.core.seeding import Seeded
 from coaxlike.core.threefry import stock_key, unrolled_key
 from coaxlike.envs.base import Unpublished, VectorEnv, checked_actions
-from coaxlike.envs.dynamics import Dynamics, check_dynamics, checked_reset, checked_step
+from coaxlike.envs.dynamics import Dynamics, check_dynamics, checked_reset
 from coaxlike.envs.outcome import Outcome
 from coaxlike.ops.arguments import as_count
 from coaxlike.typing import Batch, Key
@@ -63,30 +63,22 @@ class JaxEnv(Unpublished, VectorEnv, Seeded):
     @compiled
     def step(self, A: Batch) -> Outcome:
         A = checked_actions(self.action_space, A, self.num_envs, jnp)
-        step_keys, reset_keys = self._next_keys()
-        step = jax.vmap(partial(checked_step, self.dynamics))
-        state, S_next, R, terminated, truncated = step(step_keys, self._state, A)
-        total, length = self._episode_return + R, self._episode_length + 1
-        if self.max_episode_steps is not None:
-            truncated |= length >= self.max_episode_steps
-        done = terminated | truncated
-
-        def choose(first: Any, onward: jax.Array) -> jax.Array:
-            return jnp.where(done.reshape(-1, *[1] * (onward.ndim - 1)), first, onward)
-
-        self._state, self._observation, self._episode_return, self._episode_length = jax.tree.map(
-            choose, (*self._starts(reset_keys), 0, 0), (state, S_next, total, length)
-        )
+        length, limit = self._episode_length + 1, self.max_episode_steps
+        is_last = jnp.zeros_like(length, bool) if limit is None else length >= limit
+        step = jax.vmap(self.dynamics._step_and_reset)
+        onward, S_next, R, terminated, truncated = step(*self._next_keys(), self._state, A, is_last)
+        total, done = self._episode_return + R, terminated | truncated
+        self._state, self._observation = onward
+        self._episode_return = jnp.where(done, 0, total)
+        self._episode_length = jnp.where(done, 0, length)
         return Outcome(S_next, R, terminated, truncated, jnp.ones_like(done), total, length)
 
     @compiled
     def _restart(self) -> None:
-        self._state, self._observation = self._starts(self._next_keys()[1])
+        reset = jax.vmap(partial(checked_reset, self.dynamics))
+        self._state, self._observation = reset(self._next_keys()[1])
         self._episode_return = jnp.zeros_like(self._episode_return)
         self._episode_length = jnp.zeros_like(self._episode_length)
-
-    def _starts(self, keys: Key) -> tuple[Batch, Batch]:
-        return jax.vmap(partial(checked_reset, self.dynamics))(keys)
 
     def _next_keys(self) -> tuple[Key, Key]:
         """A key for each environment's step, and one for its reset.

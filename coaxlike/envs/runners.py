@@ -1,0 +1,207 @@
+"""Steps Gymnasium's environments in NumPy, and hides how each kind starts its next episode.
+
+A runner keeps nothing that an environment returned unless it is frozen, because an environment
+may write its next observation into the same array.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Dict, Discrete, Space, Tuple
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+
+from coaxlike._env_attrs import get_env_attr
+from coaxlike._transitions import is_frozen
+from coaxlike.envs.base import Unpublished
+from coaxlike.envs.outcome import Outcome
+from coaxlike.ops.spaces import check_space, map_space
+from coaxlike.typing import Batch, SpaceElement
+
+
+class Runner(Unpublished, ABC):
+    """The mutable state of a batch of Gymnasium environments, out of the graph walk's sight."""
+
+    observation: Batch
+
+    def __init__(
+        self, envs: Sequence[Any], size: int, observation_space: Space, action_space: Space
+    ) -> None:
+        check_space(observation_space)
+        check_space(action_space)
+        self.envs, self.size = envs, size
+        self.observation_space, self.action_space = observation_space, action_space
+
+    def reset(self, seed: int | None) -> None:
+        self.observation = self._reset(seed)
+        self.returns, self.lengths = np.zeros(self.size), np.zeros(self.size, np.int32)
+
+    def step(self, A: Batch) -> Outcome:
+        self.observation, S_next, R, terminated, truncated, valid = self._step(A)
+        total, length, done = self.returns + R, self.lengths + valid, terminated | truncated
+        self.returns, self.lengths = total, length.copy()
+        R, total = R.astype(np.float32), total.astype(np.float32)
+        self.returns[done] = self.lengths[done] = 0
+        return Outcome(S_next, R, terminated, truncated, valid, total, length)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        inner = getattr(self.envs[0].unwrapped, "envs", self.envs)
+        if any(isinstance(env.unwrapped, gymnasium.utils.EzPickle) for env in inner):
+            self.reset(None)  # such an environment is built anew, not restored
+
+    @abstractmethod
+    def time_limits(self) -> Sequence[int | None]:
+        """The environments' time limits."""
+
+    @abstractmethod
+    def _reset(self, seed: int | None) -> Batch:
+        """Reset every environment."""
+
+    @abstractmethod
+    def _step(self, A: Batch) -> tuple[Any, ...]:
+        """Gives the observations to go on from, ``S_next``, ``R`` and the three flags."""
+
+
+class SingleRunner(Runner):
+    """Steps plain environments one after another, and resets each as soon as it ends."""
+
+    def __init__(self, envs: Sequence[gymnasium.Env]) -> None:
+        super().__init__(envs, len(envs), envs[0].observation_space, envs[0].action_space)
+
+    def time_limits(self) -> Sequence[int | None]:
+        return [get_env_attr(env, "_max_episode_steps", None) for env in self.envs]
+
+    def _reset(self, seed: int | None) -> Batch:
+        seeds = [None if seed is None else seed + i for i in range(self.size)]
+        starts = (env.reset(seed=s)[0] for env, s in zip(self.envs, seeds, strict=True))
+        return self._stack([_keep(self.observation_space, s) for s in starts])
+
+    def _step(self, A: Batch) -> tuple[Any, ...]:
+        space, successors, starts = self.observation_space, [], {}
+        R, (terminated, truncated) = np.empty(self.size), np.empty((2, self.size), bool)
+        for i, (env, a) in enumerate(zip(self.envs, _rows(self.action_space, A), strict=True)):
+            s, r, ended, cut, _ = env.step(a)
+            R[i : i + 1], terminated[i], truncated[i] = r, ended, cut  # r may have shape (1,)
+            successors.append(_keep(space, s))
+            if ended or cut:
+                starts[i] = _keep(space, env.reset()[0])
+        S = S_next = self._stack(successors)
+        if starts:
+            S = self._stack([starts.get(i, s) for i, s in enumerate(successors)])
+        return S, S_next, R, terminated, truncated, np.ones(self.size, bool)
+
+    def _stack(self, rows: list[SpaceElement]) -> Batch:
+        def stack(_: Space, *parts: np.ndarray) -> np.ndarray:
+            return parts[0][None] if len(parts) == 1 else np.array(parts)
+
+        return map_space(stack, self.observation_space, *rows)
+
+
+class VectorRunner(Runner):
+    """Steps a Gymnasium vector environment, in any autoreset mode."""
+
+    def __init__(self, env: gymnasium.vector.VectorEnv) -> None:
+        super().__init__([env], env.num_envs, env.single_observation_space, env.single_action_space)
+        # Before Gymnasium 1.3, vector environments of one class share their metadata.
+        mode = getattr(env.unwrapped, "autoreset_mode", None)
+        mode = mode if isinstance(mode, AutoresetMode) else env.metadata.get("autoreset_mode")
+        self.mode = None if mode is None else AutoresetMode(mode)
+        self.resetting = np.zeros(self.size, bool)  # those whose next step only resets
+
+    def time_limits(self) -> Sequence[int | None]:
+        env = self.envs[0].unwrapped
+        if not isinstance(env, SyncVectorEnv | AsyncVectorEnv):
+            return [getattr(env, "max_episode_steps", getattr(env.spec, "max_episode_steps", None))]
+        is_limited = all(env.call("has_wrapper_attr", "_max_episode_steps"))
+        return env.get_attr("_max_episode_steps") if is_limited else [None]
+
+    def _reset(self, seed: int | None) -> Batch:
+        env = self.envs[0]
+        # Without shared memory, a worker still makes its reset-only step after a reset.
+        if not isinstance(env.unwrapped, AsyncVectorEnv) or env.unwrapped.shared_memory:
+            self.resetting = np.zeros(self.size, bool)
+        return _keep(self.observation_space, env.reset(seed=seed)[0])
+
+    def _step(self, A: Batch) -> tuple[Any, ...]:
+        S, R, terminated, truncated, info = self._step_env(A)
+        S = S_next = _keep(self.observation_space, S)
+        valid = ~self.resetting
+        terminated, truncated = np.logical_and(terminated, valid), np.logical_and(truncated, valid)
+        R = np.where(valid, R, 0.0)  # a reward wrapper also transforms a reset-only step's zero
+        done = terminated | truncated
+        if done.any():
+            if self.mode is None:
+                self.mode = AutoresetMode["SAME_STEP" if "final_obs" in info else "NEXT_STEP"]
+            if self.mode is AutoresetMode.SAME_STEP:
+                S_next = self._with_rows(S, done, self._final_observations(info, done))
+            elif self.mode is AutoresetMode.DISABLED:
+                starts, _ = self.envs[0].reset(options={"reset_mask": done.copy()})
+                S = self._with_rows(S, done, self._select(starts, done))
+        if self.mode is AutoresetMode.NEXT_STEP:
+            self.resetting = done
+        return S, S_next, R, terminated, truncated, valid
+
+    def _step_env(self, A: Batch) -> tuple[Any, ...]:
+        env, inner = self.envs[0], self.envs[0].unwrapped
+        if self.mode is not AutoresetMode.SAME_STEP or not isinstance(inner, SyncVectorEnv):
+            return env.step(A)
+        # It resets an environment before anyone has copied the final observation.
+        singles = inner.envs
+        inner.envs = [_KeepsFinalObservation(single) for single in singles]
+        try:
+            return env.step(A)
+        finally:
+            inner.envs = singles
+
+    def _final_observations(self, info: dict[str, Any], done: np.ndarray) -> Batch:
+        if "final_obs" not in info:
+            raise ValueError(
+                "a vector environment that resets in the same step must give info['final_obs'], "
+                f"got the keys {list(info)}"
+            )
+        final = info["final_obs"]
+        if getattr(final, "dtype", None) != np.dtype(object):  # a native one may give a batch
+            return self._select(final, done)
+        return map_space(lambda _, *rows: np.array(rows), self.observation_space, *final[done])
+
+    def _select(self, S: Batch, mask: np.ndarray) -> Batch:
+        return map_space(lambda _, X: np.asarray(X)[mask], self.observation_space, S)
+
+    def _with_rows(self, S: Batch, mask: np.ndarray, rows: Batch) -> Batch:
+        def replace(_: Space, X: np.ndarray, new: np.ndarray) -> np.ndarray:
+            X = X.copy()
+            X[mask] = new
+            return X
+
+        return map_space(replace, self.observation_space, S, rows)
+
+
+class _KeepsFinalObservation(gymnasium.Wrapper):
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        s, r, terminated, truncated, info = self.env.step(action)
+        s = _keep(self.observation_space, s) if terminated or truncated else s
+        return s, r, terminated, truncated, info
+
+
+def _keep(space: Space, x: Any) -> Any:
+    """A member of a space, or a batch, as arrays of its dtypes that no one else can write to."""
+    return map_space(_keep_array, space, x)
+
+
+def _keep_array(space: Space, x: Any) -> np.ndarray:
+    return x if is_frozen(x) and x.dtype == space.dtype else np.array(x, space.dtype)
+
+
+def _rows(space: Space, A: Batch) -> list[SpaceElement]:
+    """Each action of a batch, in the form that a plain environment takes."""
+    if isinstance(space, Discrete):
+        return A.tolist()
+    if isinstance(space, Tuple):
+        return list(zip(*map(_rows, space.spaces, A), strict=True))
+    if isinstance(space, Dict):
+        columns = [_rows(part, A[key]) for key, part in space.spaces.items()]
+        return [dict(zip(space.spaces, row, strict=True)) for row in zip(*columns, strict=True)]
+    return [A[i, ...] for i in range(len(A))]  # an array even if the space has no axes
