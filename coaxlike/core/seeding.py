@@ -69,6 +69,10 @@ class Seeded(Component):
         if parent._is_writable():
             parent._key = jnp.asarray(_advance(parent._key))
 
+    def _initial_key(self) -> Key:
+        """A key for use in a constructor, where making a typed key would cost a compilation."""
+        return derive(self._key, "initial")
+
     def _next_key(self) -> Key:
         """Take a key from the stream. For use inside compiled methods."""
         words = jnp.asarray(self._key)

@@ -1,0 +1,1 @@
+"""Function approximators and policies. Their public home is the top of the package."""

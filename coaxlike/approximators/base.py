@@ -1,0 +1,121 @@
+"""What all function approximators have in common."""
+
+import copy
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium.spaces import Space
+
+from coaxlike._checks import is_traced
+from coaxlike.approximators import networks
+from coaxlike.approximators.examples import ExampleData
+from coaxlike.approximators.features import num_rows
+from coaxlike.core.fields import checked_number
+from coaxlike.core.methods import compiled
+from coaxlike.core.packing import Weights, check_same_shapes
+from coaxlike.core.seeding import Seeded
+from coaxlike.ops.arguments import as_count
+from coaxlike.typing import Batch, Key, Preprocessor, PyTree
+
+
+class Approximator(Seeded):
+    """A user's Haiku function, with its weights.
+
+    Attributes:
+        params: The weights, as Haiku nests them.
+        function_state: Haiku's state, such as the statistics of a ``BatchNorm``.
+    """
+
+    params = Weights()
+    function_state = Weights()
+    observation_space: Space
+    observation_preprocessor: Preprocessor
+    #: Whether an output with one row, such as a fixed ``logvar``, may stand for all rows.
+    _shares_rows = False
+
+    def _build(self, func: Callable[..., Any], example: ExampleData, random_seed: Any) -> None:
+        self._seed(random_seed, "approximator")
+        self._func = func
+        self.params, self.function_state, self._cast = networks.initialize(
+            func, example, self._initial_key()
+        )
+
+    def _apply(
+        self, params: PyTree, state: PyTree, key: Key, inputs: Any, is_training: bool
+    ) -> tuple[Batch, PyTree]:
+        output, state = networks.apply(
+            self._func, self._cast, params, state, key, inputs, is_training
+        )
+        size = num_rows(inputs)
+
+        def fit(leaf: jax.Array) -> jax.Array:
+            if leaf.shape[:1] != (size,) and not (self._shares_rows and leaf.shape[:1] == (1,)):
+                raise TypeError(
+                    f"func must return a row for each of {size} inputs, got shape {leaf.shape}"
+                )
+            return jnp.broadcast_to(leaf, (size, *leaf.shape[1:]))
+
+        return jax.tree.map(fit, output), state
+
+    def copy(self, deep: bool = False) -> Self:
+        """A function with the same weights and a random stream of its own, such as a target network.
+
+        Training one never changes the other.
+
+        Args:
+            deep: Whether to copy the weights. Otherwise ``params`` is at first the same object.
+        """
+        twin = copy.copy(self)
+        twin._seed_from(self, "copy")
+        if deep:
+            twin.params = jax.tree.map(jnp.copy, self.params)
+            twin.function_state = jax.tree.map(jnp.copy, self.function_state)
+        return twin
+
+    def soft_update(self, other: "Approximator", tau: float) -> None:
+        r"""Move the weights and the state towards another function's.
+
+        .. math:: \theta \leftarrow \theta + \tau\,(\theta_\text{other} - \theta)
+
+        ``tau=1`` is an exact copy, and ``tau=0`` changes nothing. Integers, such as a counter in
+        the state, are copied.
+        """
+        if not isinstance(other, Approximator):
+            raise TypeError(f"other must be a {type(self).__name__}, got {type(other).__name__}")
+        if not (type(tau) is float and 0 <= tau <= 1):
+            tau = checked_number("tau", tau, 0, 1)
+        self._move_towards(other, np.array(tau, np.float32) if type(tau) is float else tau)
+
+    def periodic_update(
+        self, other: "Approximator", step: Any, period: int, *, stride: int = 1, tau: float = 1.0
+    ) -> None:
+        """:meth:`soft_update`, by default an exact copy, once in every ``period`` steps.
+
+        Args:
+            other: The function to follow.
+            step: The number of steps so far. It may be traced.
+            period: The number of steps between updates.
+            stride: How much ``step`` has grown since the last call, such as the number of
+                environments. The update is made whenever a multiple of ``period`` was passed.
+            tau: As in :meth:`soft_update`.
+        """
+        is_due = step % as_count(period, "period") < as_count(stride, "stride")
+        if is_traced(is_due):
+            self.soft_update(other, jnp.where(is_due, tau, 0.0))
+        elif is_due:
+            self.soft_update(other, tau)
+
+    @compiled
+    def _move_towards(self, other: "Approximator", tau: Any) -> None:
+        def blend(old: jax.Array, new: jax.Array) -> jax.Array:
+            is_float = jnp.issubdtype(old.dtype, jnp.inexact)
+            between = jnp.where(tau == 1, new, old + tau * (new - old)) if is_float else new
+            return jnp.where(tau == 0, old, between).astype(old.dtype)
+
+        for name in "params", "function_state":
+            mine, theirs = getattr(self, name), getattr(other, name)
+            check_same_shapes(f"other.{name}", mine, theirs)
+            setattr(self, name, jax.tree.map(blend, mine, theirs))

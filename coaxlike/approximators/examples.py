@@ -1,0 +1,94 @@
+"""Made-up inputs and outputs, which show what a user's function gets and must return."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from gymnasium.spaces import Discrete, Space
+
+from coaxlike._reprs import pretty_repr
+from coaxlike.ops.arguments import as_count, as_generator
+from coaxlike.ops.spaces import safe_sample
+from coaxlike.typing import Batch, Preprocessor, PyTree
+
+
+class StateArgs(NamedTuple):
+    S: Batch
+    is_training: bool = True
+
+
+class StateActionArgs(NamedTuple):
+    S: Batch
+    A: Batch
+    is_training: bool = True
+
+
+class Inputs(NamedTuple):
+    args: StateArgs | StateActionArgs
+    static_argnums: tuple[int, ...]
+
+
+class ExampleData(NamedTuple):
+    inputs: Inputs
+    output: PyTree
+
+    def __repr__(self) -> str:
+        return pretty_repr(self)
+
+
+class ModelTypes(NamedTuple):
+    type1: ExampleData
+    type2: ExampleData | None
+
+    def __repr__(self) -> str:
+        return pretty_repr(self)
+
+
+def space_of(env: Any, name: str) -> Space:
+    """The observation or action space of one environment, also if ``env`` is a vector of them."""
+    space = getattr(env, f"single_{name}_space", None)
+    space = getattr(env, f"{name}_space", None) if space is None else space
+    if not isinstance(space, Space):
+        raise TypeError(f"env.{name}_space must be a gymnasium.Space, got {space!r}")
+    return space
+
+
+class Examples:
+    """A source of concrete examples, even under a trace."""
+
+    def __init__(self, batch_size: int = 1, random_seed: Any = 0) -> None:
+        self._size = as_count(batch_size, "batch_size")
+        self._generator = as_generator(random_seed)
+
+    def features(self, space: Space, preprocessor: Preprocessor) -> Batch:
+        """A batch of members of a space, as a preprocessor gives them."""
+        if not callable(preprocessor):
+            raise TypeError(f"a preprocessor must be a function (rng, x), got {preprocessor!r}")
+        key = np.array([0, self._generator.integers(2**32)], np.uint32)
+        with jax.ensure_compile_time_eval():
+            members = [safe_sample(space, self._generator) for _ in range(self._size)]
+            rows = [preprocessor(key, member) for member in members]
+        for shape in map(np.shape, jax.tree.leaves(rows[0])):
+            if shape[:1] != (1,):
+                raise TypeError(
+                    "a preprocessor must turn one member of a space into a batch of one, "
+                    f"got shape {shape} from {preprocessor!r}"
+                )
+        return jax.tree.map(lambda *leaves: np.concatenate(leaves), *rows)
+
+    def for_states(self, S: Batch, row: PyTree, *axes: int) -> ExampleData:
+        """The example for a function of ``S`` whose output is like ``row``, a batch of one."""
+        return ExampleData(Inputs(StateArgs(S), (1,)), self._output(row, *axes))
+
+    def for_actions(
+        self, S: Batch, space: Space, preprocessor: Preprocessor, row: PyTree
+    ) -> ModelTypes:
+        """The examples for the two types of function of a state and an action."""
+        inputs = Inputs(StateActionArgs(S, self.features(space, preprocessor)), (2,))
+        type2 = self.for_states(S, row, int(space.n)) if isinstance(space, Discrete) else None
+        return ModelTypes(ExampleData(inputs, self._output(row)), type2)
+
+    def _output(self, row: PyTree, *axes: int) -> PyTree:
+        return jax.tree.map(
+            lambda x: self._generator.standard_normal((self._size, *axes, *x.shape[1:]), "f"), row
+        )

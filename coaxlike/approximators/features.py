@@ -1,0 +1,36 @@
+"""Turns what one function puts out into what another takes in."""
+
+from typing import Any
+
+import jax
+from gymnasium.spaces import Space
+
+from coaxlike.ops import check_preprocessors, default_preprocessor
+from coaxlike.ops.preprocessing import DefaultPreprocessor
+from coaxlike.proba_dists.base import Distribution
+from coaxlike.typing import Batch, Key, Preprocessor
+
+
+def or_default(preprocessor: Preprocessor | None, space: Space) -> Preprocessor:
+    return default_preprocessor(space) if preprocessor is None else preprocessor
+
+
+def agree(space: Space, first: Preprocessor, second: Preprocessor) -> bool:
+    """Whether two preprocessors give the same features."""
+    return first == second or check_preprocessors(space, first, second, random_seed=0)
+
+
+def variates_as_features(
+    dist: Distribution, X: Batch, space: Space, preprocessor: Preprocessor, key: Key
+) -> Batch:
+    """What a preprocessor gives for the members that variates stand for, differentiably."""
+    if isinstance(preprocessor, DefaultPreprocessor):
+        return dist._as_features(X)
+    if agree(space, preprocessor, dist.preprocess_variate):
+        return X
+    first, second = jax.random.split(key)
+    return preprocessor(first, dist.postprocess_variate(second, X, batch_mode=True))
+
+
+def num_rows(batch: Any) -> int:
+    return len(jax.tree.leaves(batch)[0])

@@ -1,0 +1,166 @@
+"""What a network's output means: a value, a distribution, or a distribution of values.
+
+Learners and policies go through these methods, so that one body serves every kind of function.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium.spaces import Box
+
+from coaxlike._checks import is_traced
+from coaxlike.proba_dists import DiscretizedIntervalDist, EmpiricalQuantileDist
+from coaxlike.proba_dists.base import Distribution, ValueDistribution
+from coaxlike.proba_dists.categorical import greedy_weights, masked_sum
+from coaxlike.proba_dists.inputs import apply_affine, read_range
+from coaxlike.typing import Batch, Key, PyTree
+from coaxlike.value_transforms import IDENTITY, ValueTransform
+
+
+def as_value_transform(transform: Any) -> ValueTransform:
+    if transform is None:
+        return IDENTITY
+    if isinstance(transform, ValueTransform):
+        return transform
+    if isinstance(transform, tuple | list) and len(transform) == 2:
+        return ValueTransform(*transform)
+    raise TypeError(f"value_transform must be a ValueTransform or a pair, got {transform!r}")
+
+
+def as_distribution(dist: Any) -> Distribution:
+    if not isinstance(dist, Distribution):
+        raise TypeError(f"proba_dist must come from coaxlike.proba_dists, got {dist!r}")
+    return dist
+
+
+def value_distribution(value_range: Any, num_bins: int, transform: Any) -> ValueDistribution:
+    """Bins that cover a range of returns once it is transformed, or quantiles if there is none."""
+    if value_range is None:
+        return EmpiricalQuantileDist(num_bins)
+    bounds = np.array(read_range("value_range", value_range))
+    if not (np.isfinite(bounds).all() and bounds[0] < bounds[1]):
+        raise ValueError(f"value_range must be finite, with low < high, got {value_range!r}")
+    with jax.ensure_compile_time_eval():
+        low, high = np.asarray(as_value_transform(transform).transform_func(bounds)).tolist()
+    return DiscretizedIntervalDist(Box(low, high, ()), num_bins)
+
+
+def per_action(function: Callable[[Batch], Batch], outputs: Batch) -> Batch:
+    """Apply a function of batches to outputs whose leading axes are ``(B, n)``."""
+    lead = jax.tree.leaves(outputs)[0].shape[:2]
+    rows = jax.tree.map(lambda x: x.reshape(lead[0] * lead[1], *x.shape[2:]), outputs)
+    return jax.tree.map(lambda x: x.reshape(*lead, *x.shape[1:]), function(rows))
+
+
+def first_row(batch: Batch) -> PyTree:
+    """Row 0 of every leaf, in NumPy unless it is traced."""
+    return jax.tree.map(lambda x: x[0] if is_traced(x) else np.asarray(x)[0, ...].copy(), batch)
+
+
+class ScalarHead:
+    """The output is one transformed value a row."""
+
+    row = np.zeros(1, np.float32)
+
+    def __init__(self, transform: Any) -> None:
+        self.transform = as_value_transform(transform)
+
+    def value(self, output: Batch) -> jax.Array:
+        """The expected return."""
+        return self.transform.inverse_func(output)
+
+    def raw_mean(self, output: Batch) -> jax.Array:
+        """The mean, in transformed units."""
+        return output
+
+    def backup(self, output: Batch, scale: Any, shift: Any) -> Batch:
+        """The output that stands for the return ``shift + scale * G``."""
+        return apply_affine(output, scale, shift, self.transform)
+
+    def mix(self, outputs: Batch, weights: jax.Array) -> Batch:
+        """The output for a random choice along axis 1."""
+        return self.transform.transform_func(masked_sum(weights, self.value(outputs)))
+
+    def best(self, outputs: Batch) -> Batch:
+        """The output for the choice along axis 1 of the highest expected return."""
+        return outputs.max(axis=1)
+
+    def worst(self, outputs: Batch) -> Batch:
+        """The output for the choice along axis 1 of the lowest expected return."""
+        return outputs.min(axis=1)
+
+    def loss(self, target: Batch, output: Batch, W: Any, loss_function: Any) -> jax.Array:
+        return loss_function(target, output, W)
+
+
+class DistributionHead:
+    """The output is the parameters of a distribution over a space."""
+
+    def __init__(self, dist: Distribution) -> None:
+        self.dist = dist
+
+    @property
+    def row(self) -> PyTree:
+        return jax.eval_shape(lambda: self.dist.default_priors)
+
+    def draw(self, output: Batch, key: Key) -> tuple[Batch, jax.Array]:
+        """Members of the space, and their log-probabilities."""
+        return self.dist._draw(output, key)
+
+    def mean(self, output: Batch, key: Key) -> Batch:
+        return self.dist.postprocess_variate(key, self.dist.mean(output), batch_mode=True)
+
+    def mode(self, output: Batch, key: Key) -> Batch:
+        return self.dist.postprocess_variate(key, self.dist.mode(output), batch_mode=True)
+
+    def first(self, members: Batch) -> Any:
+        """Row 0, in the form that Gymnasium takes unless it is traced."""
+        return first_row(members) if is_traced(members) else self.dist._to_host(members)
+
+
+class ValueDistributionHead(DistributionHead):
+    """The output is a distribution of transformed values. See :class:`ScalarHead`."""
+
+    dist: ValueDistribution
+
+    def __init__(self, dist: ValueDistribution, transform: Any) -> None:
+        self.dist, self.transform = dist, as_value_transform(transform)
+
+    def draw(self, output: Batch, key: Key) -> tuple[Batch, jax.Array]:
+        values, logP = super().draw(output, key)
+        return self.transform.inverse_func(values), logP
+
+    def mean(self, output: Batch, key: Key) -> Batch:
+        return self.value(output)
+
+    def mode(self, output: Batch, key: Key) -> Batch:
+        return self.transform.inverse_func(self.dist._mode_value(output, key))
+
+    def value(self, output: Batch) -> jax.Array:
+        # A row of nothing but -inf masks an action, whether it holds logits or quantiles.
+        masked = jnp.stack([jnp.isneginf(x).all(axis=-1) for x in output.values()]).any(axis=0)
+        safe = jax.tree.map(lambda x: jnp.where(masked[:, None], 0, x), output)
+        return jnp.where(masked, -jnp.inf, self.dist._expectation(safe, self.transform.inverse_func))
+
+    def raw_mean(self, output: Batch) -> jax.Array:
+        return self.dist._expectation(output, IDENTITY.transform_func)
+
+    def backup(self, output: Batch, scale: Any, shift: Any) -> Batch:
+        is_last = jnp.reshape(jnp.asarray(scale) == 0, (-1, 1))  # then the output may be anything
+        output = jax.tree.map(lambda x: jnp.where(is_last & ~jnp.isfinite(x), 0, x), output)
+        return self.dist.affine_transform(output, scale, shift, self.transform)
+
+    def mix(self, outputs: Batch, weights: jax.Array) -> Batch:
+        return self.dist._mix(outputs, weights)
+
+    def best(self, outputs: Batch) -> Batch:
+        return self.mix(outputs, greedy_weights(per_action(self.value, outputs)))
+
+    def worst(self, outputs: Batch) -> Batch:
+        return self.mix(outputs, greedy_weights(-per_action(self.value, outputs)))
+
+    def loss(self, target: Batch, output: Batch, W: Any, loss_function: Any) -> jax.Array:
+        return self.dist._loss(target, output, W)

@@ -1,0 +1,111 @@
+"""Checks, initialises and applies a user's Haiku function."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from coaxlike.approximators.examples import ExampleData
+from coaxlike.core.threefry import stock_key
+from coaxlike.typing import Key, PyTree
+
+# Haiku makes weights in the dtype of a layer's input, so a Box of bytes or of halves must become
+# float32. An embedding needs integers, though. So these rules are tried in turn, and the first
+# under which the network gets proper weights is kept.
+_CASTS: dict[str, Callable[[np.dtype], bool]] = {
+    "narrow": lambda dtype: dtype.itemsize < 4,
+    "integers": lambda dtype: dtype.itemsize < 4 or dtype.kind in "iu",
+    "none": lambda dtype: False,
+}
+
+
+def match_signature(func: Any, options: Sequence[tuple[str, ...]]) -> int:
+    """The position of the option that names the function's arguments."""
+    wanted = " or ".join(f"func({', '.join(names)})" for names in options)
+    if not callable(func):
+        raise TypeError(f"expected a function {wanted}, got {func!r}")
+    signature = inspect.signature(func)
+    parameters = list(signature.parameters.values())
+    for i, names in enumerate(options):
+        head, rest = parameters[: len(names)], parameters[len(names) :]
+        if tuple(p.name for p in head) == names and all(p.default is not p.empty for p in rest):
+            return i
+    raise TypeError(f"expected a function {wanted}, got func{signature}")
+
+
+def initialize(func: Any, example: ExampleData, key: Key) -> tuple[PyTree, PyTree, str]:
+    """A function's first parameters and state, and the rule by which its inputs are cast."""
+    inputs = example.inputs.args[:-1]
+    dtypes = [leaf.dtype for leaf in jax.tree.leaves(inputs)]
+    distinct = {tuple(map(rule, dtypes)): None for rule in _CASTS.values()}
+    errors = []
+    for effect in distinct:
+        cast = next(name for name, rule in _CASTS.items() if tuple(map(rule, dtypes)) == effect)
+        try:
+            return *jax.jit(_initializer(func, cast, inputs, example.output))(key), cast
+        except (TypeError, ValueError, AssertionError) as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _initializer(func: Any, cast: str, inputs: Any, expected: PyTree) -> Callable[[Key], Any]:
+    def init(key: Key) -> tuple[PyTree, PyTree]:
+        outputs = []
+        network = _transform(lambda *args, **kwargs: outputs.append(func(*args, **kwargs)), cast)
+        params, state = network.init(stock_key(key), *inputs, is_training=True)
+        _check_output(outputs[0], expected)
+        for path, leaf in jax.tree.leaves_with_path(params):
+            if not jnp.issubdtype(leaf.dtype, jnp.inexact):
+                raise TypeError(f"the weights {_name(path)} must be floats, got {leaf.dtype}")
+        return params, state
+
+    return init
+
+
+def apply(
+    func: Any, cast: str, params: PyTree, state: PyTree, key: Key, inputs: Any, is_training: bool
+) -> tuple[PyTree, PyTree]:
+    """The function's output and its new state."""
+    network = _transform(func, cast)
+    return network.apply(params, state, stock_key(key), *inputs, is_training=is_training)
+
+
+def _transform(func: Any, cast: str) -> hk.TransformedWithState:
+    def as_input(x: Any) -> jax.Array:
+        x = jnp.asarray(x)
+        return x.astype(jnp.float32) if _CASTS[cast](x.dtype) else x
+
+    def network(*inputs: Any, is_training: bool) -> PyTree:
+        return func(*jax.tree.map(as_input, inputs), is_training=is_training)
+
+    return hk.transform_with_state(network)
+
+
+def _check_output(output: PyTree, expected: PyTree) -> None:
+    # Comparing paths, not structures, lets a list stand for a tuple.
+    got, wanted = (dict(jax.tree.leaves_with_path(tree)) for tree in (output, expected))
+    if got.keys() != wanted.keys() or not all(hasattr(x, "dtype") for x in got.values()):
+        raise TypeError(f"func must return {_sketch(expected)}, got {_sketch(output)}")
+    for path, leaf in got.items():
+        what = f"func's output{_name(path)}"
+        if leaf.shape != wanted[path].shape:
+            raise TypeError(
+                f"for a batch of one, {what} must have shape {wanted[path].shape}, got {leaf.shape}"
+            )
+        if not jnp.issubdtype(leaf.dtype, jnp.floating):
+            raise TypeError(f"{what} must have a float dtype, got {leaf.dtype}")
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path)
+
+
+def _sketch(tree: PyTree) -> str:
+    described = jax.tree.map(
+        lambda x: f"<array {x.shape}>" if hasattr(x, "dtype") else f"<{type(x).__name__}>", tree
+    )
+    return str(described).replace("'<", "<").replace(">'", ">")

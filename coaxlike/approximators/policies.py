@@ -1,0 +1,191 @@
+"""Policies: one with a network of its own, and two that follow an action-value function."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from gymnasium.spaces import Discrete, Space
+
+from coaxlike.approximators.action_values import ActionValues, StochasticQ
+from coaxlike.approximators.examples import ExampleData, space_of
+from coaxlike.approximators.heads import as_distribution, per_action
+from coaxlike.approximators.of_states import StateApproximator, StateDistribution, example_for
+from coaxlike.core.fields import Number
+from coaxlike.core.methods import compiled
+from coaxlike.proba_dists import CategoricalDist, ProbaDist
+from coaxlike.proba_dists.base import Distribution
+from coaxlike.proba_dists.categorical import greedy_weights
+from coaxlike.typing import Batch, Key, Preprocessor, PyTree
+
+
+class Actor(StateDistribution):
+    """A distribution over actions."""
+
+    action_space: Space
+
+    def act(self, S: Batch) -> tuple[Batch, jax.Array]:
+        """Draw an action for each of a batch of observations. Gives ``(A, logP)``."""
+        return self.batch(S, True)
+
+
+class Policy(StateApproximator, Actor):
+    r"""A policy :math:`\pi(a|s)`. Calling it draws an action that Gymnasium accepts.
+
+    Args:
+        func: A Haiku function ``func(S, is_training)`` that returns the parameters of
+            ``proba_dist``: ``{"logits": ...}`` for ``Discrete`` actions, where ``-inf`` masks an
+            action, and ``{"mu": ..., "logvar": ...}`` for a ``Box``.
+        env: Anything with an ``observation_space`` and an ``action_space``.
+        observation_preprocessor: As for :class:`V`.
+        proba_dist: By default, the :class:`~coaxlike.proba_dists.ProbaDist` of the action space.
+        random_seed: As for :class:`V`.
+
+    >>> import gymnasium, haiku as hk, jax.numpy as jnp
+    >>> def func(S, is_training):
+    ...     return {"logits": hk.Linear(4, w_init=jnp.zeros)(S) + jnp.array([0, 0, 9, 0])}
+    >>> Policy(func, gymnasium.make("FrozenLake-v1")).mode(0)
+    2
+    """
+
+    _shares_rows = True
+
+    def __init__(
+        self,
+        func: Callable[..., Any],
+        env: Any,
+        observation_preprocessor: Preprocessor | None = None,
+        proba_dist: Distribution | None = None,
+        random_seed: Any = None,
+    ) -> None:
+        self.action_space = space_of(env, "action")
+        self.proba_dist = _over_actions(env, proba_dist)
+        self._build_for(func, env, observation_preprocessor, self._head.row, random_seed)
+
+    @classmethod
+    def example_data(
+        cls,
+        env: Any,
+        observation_preprocessor: Preprocessor | None = None,
+        proba_dist: Distribution | None = None,
+        batch_size: int = 1,
+        random_seed: Any = None,
+    ) -> ExampleData:
+        """Made-up ``inputs`` and ``output`` of the forms that ``func`` gets and must return."""
+        row = _over_actions(env, proba_dist).default_priors
+        return example_for(env, observation_preprocessor, row, batch_size, random_seed)
+
+
+def _over_actions(env: Any, dist: Any) -> Distribution:
+    return ProbaDist(space_of(env, "action")) if dist is None else as_distribution(dist)
+
+
+class ValueBasedPolicy(Actor):
+    """A categorical policy whose logits follow from action values and one number."""
+
+    _number: str  # the name of that number's field
+
+    def __init__(self, q: Any) -> None:
+        if not isinstance(q, ActionValues | StochasticQ):
+            raise TypeError(f"q must be an action-value function, got {type(q).__name__}")
+        if not isinstance(q.action_space, Discrete):
+            raise TypeError(f"{type(self).__name__} needs Discrete actions, got {q.action_space}")
+        self.q, self.action_space = q, q.action_space
+        self.proba_dist = CategoricalDist(q.action_space)
+        self._seed_from(q, "policy")
+
+    @property
+    def observation_preprocessor(self) -> Preprocessor:  # type: ignore[override]
+        """That of ``q``."""
+        return self.q.observation_preprocessor
+
+    @property
+    def action_preprocessor(self) -> Preprocessor:
+        """That of ``q``."""
+        return self.q.action_preprocessor
+
+    @property
+    def params(self) -> PyTree:
+        """The policy's number by its name, and the weights of the value function as ``"q"``."""
+        return {self._number: getattr(self, self._number), "q": self.q.params}
+
+    @params.setter
+    def params(self, params: PyTree) -> None:
+        if not isinstance(params, dict) or params.keys() != {self._number, "q"}:
+            raise TypeError(f"params must be a dict with the keys {self._number!r} and 'q'")
+        number = self._field(self._number)._accept(self, params[self._number])
+        self.q.params = params["q"]
+        setattr(self, self._number, number)
+
+    @property
+    def function_state(self) -> PyTree:
+        """That of ``q``."""
+        return self.q.function_state
+
+    @function_state.setter
+    def function_state(self, state: PyTree) -> None:
+        self.q.function_state = state
+
+    @compiled(static=["is_training"])
+    def function(
+        self, params: PyTree, state: PyTree, rng: Key, S: Batch, is_training: bool
+    ) -> tuple[Batch, PyTree]:
+        """Pure: ``{"logits": ...}`` for preprocessed input, and the new state."""
+        outputs, state = self.q.function_type2(params["q"], state, rng, S, is_training)
+        values = per_action(self.q._head.value, outputs)
+        return {"logits": self._logits(values, params[self._number])}, state
+
+    def _logits(self, values: jax.Array, number: Any) -> jax.Array:
+        raise NotImplementedError
+
+
+class EpsilonGreedy(ValueBasedPolicy):
+    """Takes a random action with probability ``epsilon``, and otherwise one of the highest value.
+
+    An action whose value is ``-inf`` is never taken.
+
+    Args:
+        q: An action-value function with ``Discrete`` actions.
+        epsilon: A probability. Assign to the attribute at any time: that compiles nothing.
+
+    >>> import coaxlike, gymnasium, jax.numpy as jnp
+    >>> q = coaxlike.Q(lambda S, is_training: S[:, :4], gymnasium.make("FrozenLake-v1"))
+    >>> pi = EpsilonGreedy(q, epsilon=0.2)
+    >>> [round(p, 2) for p in jnp.exp(pi.dist_params(1)["logits"]).tolist()]
+    [0.05, 0.85, 0.05, 0.05]
+    """
+
+    epsilon = Number(0, 1)
+    _number = "epsilon"
+
+    def __init__(self, q: Any, epsilon: float = 0.1) -> None:
+        self.epsilon = epsilon
+        super().__init__(q)
+
+    def _logits(self, values: jax.Array, number: Any) -> jax.Array:
+        uniform = greedy_weights(values != -jnp.inf)
+        return jnp.log((1 - number) * greedy_weights(values) + number * uniform)
+
+
+class BoltzmannPolicy(ValueBasedPolicy):
+    r"""Takes actions with probabilities in proportion to :math:`\exp(q(s, a) / \tau)`.
+
+    Args:
+        q: An action-value function with ``Discrete`` actions.
+        temperature: :math:`\tau`, in units of the return. It can be assigned at any time.
+
+    >>> import coaxlike, gymnasium
+    >>> q = coaxlike.Q(lambda S, is_training: S[:, :4], gymnasium.make("FrozenLake-v1"))
+    >>> BoltzmannPolicy(q, temperature=0.5).dist_params(1)["logits"].tolist()
+    [0.0, 2.0, 0.0, 0.0]
+    """
+
+    temperature = Number(1e-30)
+    _number = "temperature"
+
+    def __init__(self, q: Any, temperature: float = 0.02) -> None:
+        self.temperature = temperature
+        super().__init__(q)
+
+    def _logits(self, values: jax.Array, number: Any) -> jax.Array:
+        return values / number

@@ -1,0 +1,101 @@
+"""The policy that ignores what it sees."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium.spaces import Box, Space
+
+from coaxlike._checks import is_traced
+from coaxlike.approximators.examples import space_of
+from coaxlike.approximators.heads import first_row
+from coaxlike.core.methods import compiled
+from coaxlike.core.seeding import Seeded
+from coaxlike.ops.batching import common_size
+from coaxlike.ops.spaces import check_space, map_space
+from coaxlike.proba_dists import ProbaDist
+from coaxlike.typing import Action, Batch, Key, Observation, PyTree
+
+_FLAT_LOGVAR = 15.0
+
+
+class RandomPolicy(Seeded):
+    """Draws actions uniformly, from a stream of its own.
+
+    As in Gymnasium, a dimension of a ``Box`` with one finite bound is drawn from an exponential
+    distribution, and one with none from a normal distribution.
+
+    Args:
+        env: Anything with an ``action_space``.
+        random_seed: As for :class:`V`.
+
+    >>> import gymnasium
+    >>> a, logp = RandomPolicy(gymnasium.make("FrozenLake-v1"))(0, return_logp=True)
+    >>> a in range(4), round(float(logp), 3)
+    (True, -1.386)
+    """
+
+    def __init__(self, env: Any, random_seed: Any = None) -> None:
+        self.action_space = space_of(env, "action")
+        check_space(self.action_space)
+        self._seed(random_seed, "random policy")
+
+    def __call__(self, s: Observation, return_logp: bool = False) -> Any:
+        """Draw one action. With ``return_logp``, give its log-probability or log-density too."""
+        A, logP = self._draw(1)
+        a = first_row(A)
+        a = a if is_traced(a) else map_space(_as_member, self.action_space, a)
+        return (a, first_row(logP)) if return_logp else a
+
+    def mode(self, s: Observation) -> Action:
+        """A random action, since all are equally likely."""
+        return self(s)
+
+    def dist_params(self, s: Observation) -> PyTree:
+        """Parameters of a flat distribution: logits of zero, or a very wide normal."""
+        return map_space(_flat_params, self.action_space)
+
+    def act(self, S: Batch) -> tuple[Batch, jax.Array]:
+        """Draw an action for each of a batch of observations. Gives ``(A, logP)``."""
+        return self._draw(common_size(jax.tree.leaves(S)))
+
+    @compiled(static=["size"])
+    def _draw(self, size: int) -> tuple[Batch, jax.Array]:
+        logPs = []
+
+        def draw(space: Space) -> Batch:
+            A, logP = _uniform(space, self._next_key(), size)
+            logPs.append(logP)
+            return A
+
+        return map_space(draw, self.action_space), sum(logPs, jnp.zeros(size))
+
+
+def _uniform(space: Any, key: Key, size: int) -> tuple[Batch, jax.Array]:
+    if not isinstance(space, Box):
+        dist = ProbaDist(space)
+        return dist._draw(jax.tree.map(lambda x: x.repeat(size, 0), dist.default_priors), key)
+    dtype = jax.dtypes.canonicalize_dtype(space.dtype)
+    is_whole = dtype.kind != "f"
+    below, above = space.bounded_below, space.bounded_above
+    low = np.where(below, space.low, 0).astype(np.float64)
+    high = np.where(above, space.high, 0).astype(np.float64) + is_whole
+    U = jax.random.uniform(key, (size, *space.shape)) + 2.0**-24
+    Z, E = jax.scipy.special.ndtri(U), -jnp.log(U)
+    kinds = [below & above, below, above]
+    A = jnp.select(kinds, [(1 - U) * low + U * high, low + E, high - E], Z)
+    log_width = np.log(np.where(high > low, high - low, 1))
+    logP = jnp.select(kinds, [-log_width, -E, -E], jax.scipy.stats.norm.logpdf(Z))
+    A = jnp.clip(jnp.floor(A) if is_whole else A, space.low.astype(float), space.high.astype(float))
+    return A.astype(dtype), logP.reshape(size, -1).sum(axis=1)
+
+
+def _as_member(space: Any, a: np.ndarray) -> Action:
+    return a.astype(space.dtype) if space.shape or isinstance(space, Box) else int(a)
+
+
+def _flat_params(space: Any) -> PyTree:
+    if isinstance(space, Box):
+        return {"mu": np.zeros(space.shape), "logvar": np.full(space.shape, _FLAT_LOGVAR)}
+    return first_row(ProbaDist(space).default_priors)

@@ -1,0 +1,143 @@
+"""State-value functions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from coaxlike.approximators.examples import ExampleData
+from coaxlike.approximators.heads import (
+    ScalarHead,
+    ValueDistributionHead,
+    as_value_transform,
+    first_row,
+    value_distribution,
+)
+from coaxlike.approximators.of_states import StateApproximator, StateDistribution, example_for
+from coaxlike.core.methods import compiled
+from coaxlike.ops.arguments import as_count
+from coaxlike.proba_dists.base import ValueDistribution
+from coaxlike.typing import Batch, Observation, Preprocessor
+
+
+class V(StateApproximator):
+    """A state-value function :math:`v(s)`.
+
+    Args:
+        func: A Haiku function ``func(S, is_training)`` that returns shape ``(B,)``.
+        env: Anything with an ``observation_space``.
+        observation_preprocessor: A function ``(rng, S)`` that gives the network its batched
+            input. By default, :func:`~coaxlike.ops.default_preprocessor`.
+        value_transform: A :class:`~coaxlike.value_transforms.ValueTransform` or a pair
+            ``(f, f_inv)``. The network then learns :math:`f(v)`, and calls undo it.
+        random_seed: An integer, which may be traced. By default, one from NumPy's global generator.
+
+    >>> import gymnasium, haiku as hk, jax.numpy as jnp
+    >>> def func(S, is_training):
+    ...     return hk.Linear(1, w_init=jnp.ones)(S).ravel()
+    >>> v = V(func, gymnasium.make("CartPole-v1"))
+    >>> float(v([1.0, 2.0, 0.0, 0.0]))
+    3.0
+    """
+
+    def __init__(
+        self,
+        func: Callable[..., Any],
+        env: Any,
+        observation_preprocessor: Preprocessor | None = None,
+        value_transform: Any = None,
+        random_seed: Any = None,
+    ) -> None:
+        self.value_transform = as_value_transform(value_transform)
+        self._build_for(func, env, observation_preprocessor, ScalarHead.row, random_seed)
+
+    @classmethod
+    def example_data(
+        cls,
+        env: Any,
+        observation_preprocessor: Preprocessor | None = None,
+        batch_size: int = 1,
+        random_seed: Any = None,
+    ) -> ExampleData:
+        """Made-up ``inputs`` and ``output`` of the forms that ``func`` gets and must return."""
+        return example_for(env, observation_preprocessor, ScalarHead.row, batch_size, random_seed)
+
+    @property
+    def _head(self) -> ScalarHead:
+        return ScalarHead(self.value_transform)
+
+    def __call__(self, s: Observation) -> Any:
+        """The value of one observation, as a 0-d NumPy array."""
+        return first_row(self.batch(s))
+
+    @compiled
+    def batch(self, S: Batch) -> jax.Array:
+        """The values of a batch of observations. Shape ``(B,)``."""
+        return self._head.value(self._output(self._peek_key(), S))
+
+
+class StochasticV(StateApproximator, StateDistribution):
+    """A state-value function that predicts the distribution of the return.
+
+    Calling it draws a return, and :meth:`mean` gives the value.
+
+    Args:
+        func: A Haiku function ``func(S, is_training)``. It returns ``{"logits": ...}`` or, in the
+            quantile form, ``{"values": ..., "quantile_fractions": ...}``, each ``(B, num_bins)``.
+        env: Anything with an ``observation_space``.
+        value_range: The lowest and highest return, before any transform. ``None`` chooses the
+            quantile form.
+        num_bins: The number of bins or quantiles.
+        observation_preprocessor: As for :class:`V`.
+        value_transform: As for :class:`V`. The bins are of equal width once transformed.
+        random_seed: As for :class:`V`.
+
+    >>> import gymnasium, haiku as hk, jax.numpy as jnp
+    >>> def func(S, is_training):
+    ...     return {"logits": hk.Linear(4, w_init=jnp.zeros)(S)}
+    >>> v = StochasticV(func, gymnasium.make("FrozenLake-v1"), value_range=(0, 4), num_bins=4)
+    >>> float(v.mean(0))
+    2.0
+    """
+
+    proba_dist: ValueDistribution
+    _shares_rows = True
+
+    def __init__(
+        self,
+        func: Callable[..., Any],
+        env: Any,
+        value_range: tuple[float, float] | None,
+        num_bins: int = 51,
+        observation_preprocessor: Preprocessor | None = None,
+        value_transform: Any = None,
+        random_seed: Any = None,
+    ) -> None:
+        self.value_transform = as_value_transform(value_transform)
+        self.value_range, self._num_bins = value_range, as_count(num_bins, "num_bins")
+        self.proba_dist = value_distribution(value_range, num_bins, value_transform)
+        self._build_for(func, env, observation_preprocessor, self._head.row, random_seed)
+
+    @classmethod
+    def example_data(
+        cls,
+        env: Any,
+        value_range: tuple[float, float] | None,
+        num_bins: int = 51,
+        observation_preprocessor: Preprocessor | None = None,
+        value_transform: Any = None,
+        batch_size: int = 1,
+        random_seed: Any = None,
+    ) -> ExampleData:
+        """Made-up ``inputs`` and ``output`` of the forms that ``func`` gets and must return."""
+        row = value_distribution(value_range, num_bins, value_transform).default_priors
+        return example_for(env, observation_preprocessor, row, batch_size, random_seed)
+
+    @property
+    def num_bins(self) -> int:
+        """The number of bins or quantiles."""
+        return self._num_bins
+
+    @property
+    def _head(self) -> ValueDistributionHead:
+        return ValueDistributionHead(self.proba_dist, self.value_transform)

@@ -1,0 +1,137 @@
+"""An action-value function made of a state-value function and a model."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from coaxlike.approximators.action_values import ActionValues, Q, StochasticQ
+from coaxlike.approximators.features import agree, variates_as_features
+from coaxlike.approximators.heads import ScalarHead
+from coaxlike.approximators.state_values import StochasticV, V
+from coaxlike.approximators.transition_models import StochasticTransitionModel, TransitionModel
+from coaxlike.core.fields import Number
+from coaxlike.core.methods import compiled
+from coaxlike.proba_dists.base import Distribution
+from coaxlike.proba_dists.categorical import masked_sum
+from coaxlike.typing import Batch, Key, PyTree
+
+
+class SuccessorStateQ(ActionValues):
+    r"""The action value :math:`q(s, a) = r(s, a) + \gamma\, v(p(s, a))`, by a one-step look-ahead.
+
+    A stochastic ``v`` or ``r`` gives its mean. A stochastic ``p`` gives the exact expectation over
+    ``Discrete`` observations, and otherwise its mean observation. The three may have different
+    preprocessors, so this function's own give a pair of inputs, for ``p`` and for ``r``.
+
+    Args:
+        v: A state-value function.
+        p: A transition model.
+        r: A reward function.
+        gamma: The discount.
+        is_terminal: A traceable function that tells which of a batch of observations end an
+            episode, and so are worth nothing. Without it, ``v`` is taken at its word everywhere.
+
+    >>> import coaxlike, gymnasium, jax.numpy as jnp
+    >>> env = gymnasium.make("FrozenLake-v1")
+    >>> v = coaxlike.V(lambda S, is_training: S @ jnp.arange(16.0), env)
+    >>> p = coaxlike.TransitionModel(lambda S, A, is_training: jnp.roll(S, 1, axis=1), env)
+    >>> r = coaxlike.RewardFunction(lambda S, A, is_training: jnp.ones(len(S)), env)
+    >>> float(SuccessorStateQ(v, p, r, gamma=0.5)(5, 2))
+    4.0
+    """
+
+    gamma = Number(0, 1)
+
+    def __init__(
+        self,
+        v: Any,
+        p: Any,
+        r: Any,
+        gamma: float = 0.9,
+        *,
+        is_terminal: Callable[[Batch], Any] | None = None,
+    ) -> None:
+        for name, part, kinds in (
+            ("v", v, (V, StochasticV)),
+            ("p", p, (TransitionModel, StochasticTransitionModel)),
+            ("r", r, (Q, StochasticQ)),
+        ):
+            if not isinstance(part, kinds):
+                wanted = "reward function" if name == "r" else kinds[0].__name__
+                raise TypeError(f"{name} must be a {wanted}, got {type(part).__name__}")
+            if part.observation_space != v.observation_space:
+                raise ValueError(
+                    f"{name} must observe {v.observation_space}, got {part.observation_space}"
+                )
+        if p.action_space != r.action_space:
+            raise ValueError(f"r must have the actions {p.action_space}, got {r.action_space}")
+        self.v, self.p, self.r, self.gamma, self._is_terminal = v, p, r, gamma, is_terminal
+        self.observation_space, self.action_space = p.observation_space, p.action_space
+        self.observation_postprocessor = p.observation_postprocessor
+        self.value_transform = v.value_transform
+        self._seed_from(v, "successor")
+
+    @property
+    def params(self) -> PyTree:  # type: ignore[override]
+        """The weights of ``v``, ``p`` and ``r``, and ``gamma``, by those names."""
+        return {"v": self.v.params, "p": self.p.params, "r": self.r.params, "gamma": self.gamma}
+
+    @property
+    def function_state(self) -> PyTree:  # type: ignore[override]
+        """The states of ``v``, ``p`` and ``r``, by those names."""
+        return {name: getattr(self, name).function_state for name in "vpr"}
+
+    def observation_preprocessor(self, rng: Key, S: Batch) -> Batch:  # type: ignore[override]
+        """The observations as ``p`` and as ``r`` take them."""
+        return tuple(f.observation_preprocessor(rng, S) for f in (self.p, self.r))
+
+    def action_preprocessor(self, rng: Key, A: Batch) -> Batch:  # type: ignore[override]
+        """The actions as ``p`` and as ``r`` take them."""
+        return tuple(f._action_features(rng, A) for f in (self.p, self.r))
+
+    def _variate_features(self, dist: Distribution, X: Batch, key: Key) -> Batch:
+        return tuple(f._variate_features(dist, X, key) for f in (self.p, self.r))
+
+    @compiled(static=["is_training"])
+    def function_type1(  # type: ignore[override]
+        self, params: PyTree, state: PyTree, rng: Key, S: Batch, A: Batch, is_training: bool
+    ) -> tuple[Batch, PyTree]:
+        """Pure: the transformed values for preprocessed input, and the new states."""
+        keys, new = jax.random.split(rng, 4), {}
+        successors, new["p"] = self.p.function_type1(
+            params["p"], state["p"], keys[0], S[0], A[0], is_training
+        )
+        rewards, new["r"] = self.r.function_type1(
+            params["r"], state["r"], keys[1], S[1], A[1], is_training
+        )
+        features, members, weights = self._successors(successors, keys[2])
+        outputs, new["v"] = self.v.function(params["v"], state["v"], keys[3], features, is_training)
+        values = self.v._head.value(outputs)
+        if self._is_terminal is not None:
+            values = jnp.where(self._is_terminal(members()), 0, values)
+        if weights is not None:
+            values = masked_sum(weights, values)
+        total = ScalarHead(None).backup(values, params["gamma"], self.r._head.value(rewards))
+        return self.value_transform.transform_func(total), new
+
+    def _successors(self, output: Batch, key: Key) -> tuple[Batch, Callable[[], Batch], Any]:
+        """Where to evaluate ``v``: its inputs, the observations, and their weights if any."""
+        space, preprocess = self.observation_space, self.v.observation_preprocessor
+        is_stochastic = isinstance(self.p, StochasticTransitionModel)
+        X = self.p.proba_dist.mean(output) if is_stochastic else output
+
+        def members() -> Batch:
+            return self.observation_postprocessor(key, X, batch_mode=True)
+
+        if is_stochastic and isinstance(space, Discrete):
+            every = np.arange(space.n) + space.start
+            return preprocess(key, every), lambda: every, X
+        if is_stochastic:
+            return variates_as_features(self.p.proba_dist, X, space, preprocess, key), members, None
+        if agree(space, preprocess, self.p.observation_preprocessor):
+            return X, members, None
+        return preprocess(key, members()), members, None

@@ -1,0 +1,163 @@
+"""Models of the next observation."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from coaxlike._checks import is_traced
+from coaxlike.approximators.action_distributions import ActionDistribution
+from coaxlike.approximators.examples import Examples, ModelTypes, space_of
+from coaxlike.approximators.heads import DistributionHead, as_distribution, first_row, per_action
+from coaxlike.approximators.of_actions import (
+    ActionApproximator,
+    examples_for,
+    first_for_each_action,
+)
+from coaxlike.core.methods import compiled
+from coaxlike.proba_dists import ProbaDist
+from coaxlike.proba_dists.base import Distribution
+from coaxlike.typing import Action, Batch, Key, Observation, Preprocessor
+
+
+class TransitionModel(ActionApproximator):
+    """A model :math:`s' = p(s, a)` of the next observation.
+
+    The network predicts the *preprocessed* next observation. By default that is a variate of
+    :class:`~coaxlike.proba_dists.ProbaDist`: a one-hot vector for a ``Discrete`` space, and for a
+    ``Box`` the logit of the position in it.
+
+    Args:
+        func: As for :class:`Q`, but it returns what the preprocessor does: ``(B, ...)`` or, for
+            type 2, ``(B, n, ...)``.
+        env: Anything with an ``observation_space`` and an ``action_space``.
+        observation_preprocessor: A function ``(rng, S)`` that gives a batch of features.
+        observation_postprocessor: Its inverse: ``(rng, X)`` gives the observation for row 0. For
+            :meth:`batch` it must also take ``batch_mode=True``, and then give all rows.
+        action_preprocessor: As for :class:`Q`.
+        random_seed: As for :class:`V`.
+
+    >>> import gymnasium, jax.numpy as jnp
+    >>> def func(S, A, is_training):
+    ...     return jnp.roll(S, 1, axis=1)
+    >>> TransitionModel(func, gymnasium.make("FrozenLake-v1"))(5, 2)
+    6
+    """
+
+    def __init__(
+        self,
+        func: Callable[..., Any],
+        env: Any,
+        observation_preprocessor: Preprocessor | None = None,
+        observation_postprocessor: Callable[..., Any] | None = None,
+        action_preprocessor: Preprocessor | None = None,
+        random_seed: Any = None,
+    ) -> None:
+        if observation_preprocessor is None or observation_postprocessor is None:
+            dist = ProbaDist(space_of(env, "observation"))
+            observation_preprocessor = observation_preprocessor or dist.preprocess_variate
+            observation_postprocessor = observation_postprocessor or dist.postprocess_variate
+        self.observation_postprocessor = observation_postprocessor
+        row = Examples().features(space_of(env, "observation"), observation_preprocessor)
+        preprocessors = observation_preprocessor, action_preprocessor
+        self._build_for(func, env, preprocessors, row, random_seed)
+
+    @classmethod
+    def example_data(
+        cls,
+        env: Any,
+        observation_preprocessor: Preprocessor | None = None,
+        action_preprocessor: Preprocessor | None = None,
+        batch_size: int = 1,
+        random_seed: Any = None,
+    ) -> ModelTypes:
+        """Made-up inputs and outputs for a ``func`` of ``type1`` and of ``type2``."""
+        space = space_of(env, "observation")
+        preprocessor = observation_preprocessor or ProbaDist(space).preprocess_variate
+        row = Examples().features(space, preprocessor)
+        return examples_for(env, (preprocessor, action_preprocessor), row, batch_size, random_seed)
+
+    def __call__(self, s: Observation, a: Action = None) -> Any:
+        """The next observation or, without an action, a list with that for each action."""
+        outputs, key = self._predict(s, a)
+
+        def first(X: Batch) -> Observation:
+            if is_traced(X):
+                return first_row(self.observation_postprocessor(key, X, batch_mode=True))
+            return self.observation_postprocessor(key, X)
+
+        return first_for_each_action(first, outputs) if a is None else first(outputs)
+
+    @compiled
+    def batch(self, S: Batch, A: Batch = None) -> Batch:
+        """The next observations for a batch. Without actions, these are along axis 1."""
+        outputs, key = self._predict(S, A)
+
+        def postprocess(X: Batch) -> Batch:
+            return self.observation_postprocessor(key, X, batch_mode=True)
+
+        return per_action(postprocess, outputs) if A is None else postprocess(outputs)
+
+    @compiled
+    def _predict(self, S: Batch, A: Batch) -> tuple[Batch, Key]:
+        key = self._peek_key()
+        return self._output(key, S, A), jax.random.fold_in(key, 1)
+
+
+class StochasticTransitionModel(ActionDistribution):
+    r"""A model :math:`p(s'|s, a)` of the next observation's distribution.
+
+    Calling it draws a next observation. Without an action, a single call gives a list with an item
+    for each action, and a batched call has the actions along axis 1.
+
+    Args:
+        func: As for :class:`Q`, but it returns the parameters of ``proba_dist``, with leading axes
+            ``(B,)`` or, for type 2, ``(B, n)``.
+        env: Anything with an ``observation_space`` and an ``action_space``.
+        observation_preprocessor: By default, ``proba_dist.preprocess_variate``.
+        action_preprocessor: As for :class:`Q`.
+        proba_dist: By default, the :class:`~coaxlike.proba_dists.ProbaDist` of the observations.
+        random_seed: As for :class:`V`.
+
+    >>> import gymnasium, jax.numpy as jnp
+    >>> def func(S, A, is_training):
+    ...     return {"logits": jnp.roll(S, 1, axis=1)}
+    >>> StochasticTransitionModel(func, gymnasium.make("FrozenLake-v1")).mode(5, 2)
+    6
+    """
+
+    def __init__(
+        self,
+        func: Callable[..., Any],
+        env: Any,
+        observation_preprocessor: Preprocessor | None = None,
+        action_preprocessor: Preprocessor | None = None,
+        proba_dist: Distribution | None = None,
+        random_seed: Any = None,
+    ) -> None:
+        self.proba_dist = dist = _over_observations(env, proba_dist)
+        preprocessors = observation_preprocessor or dist.preprocess_variate, action_preprocessor
+        self._build_for(func, env, preprocessors, self._head.row, random_seed)
+
+    @classmethod
+    def example_data(
+        cls,
+        env: Any,
+        action_preprocessor: Preprocessor | None = None,
+        proba_dist: Distribution | None = None,
+        batch_size: int = 1,
+        random_seed: Any = None,
+    ) -> ModelTypes:
+        """Made-up inputs and outputs for a ``func`` of ``type1`` and of ``type2``."""
+        dist = _over_observations(env, proba_dist)
+        preprocessors = dist.preprocess_variate, action_preprocessor
+        return examples_for(env, preprocessors, DistributionHead(dist).row, batch_size, random_seed)
+
+    @property
+    def observation_postprocessor(self) -> Callable[..., Any]:
+        """``proba_dist.postprocess_variate``."""
+        return self.proba_dist.postprocess_variate
+
+
+def _over_observations(env: Any, dist: Any) -> Distribution:
+    return ProbaDist(space_of(env, "observation")) if dist is None else as_distribution(dist)
