@@ -98,22 +98,22 @@ def checked_actions(space: Space, A: Batch, num_envs: int, xp: Any) -> Batch:
                 f"expected actions of shape {shape}, one for each of {num_envs} environments, "
                 f"got shape {array.shape}"
             )
-        if part.dtype.kind != "f":
-            _check_choices(part, array)
+        ok = _is_action(part, array)
+        if type(ok) is not np.ndarray or not ok.all():  # the message is too slow to write each step
+            require(ok, ValueError, f"expected actions in {part}, got {{got}}", array)
         return array.astype(part.dtype if xp is np else jax.dtypes.canonicalize_dtype(part.dtype))
 
     return map_space(convert, space, A)
 
 
-def _check_choices(space: Box | Discrete | MultiBinary | MultiDiscrete, A: Any) -> None:
+def _is_action(space: Box | Discrete | MultiBinary | MultiDiscrete, A: Any) -> Any:
     if isinstance(space, Discrete | MultiDiscrete):
         size = space.n if isinstance(space, Discrete) else space.nvec
-        ok = (space.start <= A) & (space.start + (size - 1) >= A)
-    elif isinstance(space, Box):
-        ok = (space.low.astype(float) <= A) & (space.high.astype(float) >= A)  # int64 would wrap
-    else:
+        ok = (space.start <= A) & (space.start + size > A)
+    elif isinstance(space, MultiBinary):
         ok = (A == 0) | (A == 1)
-    if A.dtype.kind not in "biu":
-        ok &= A % 1 == 0
-    if type(ok) is not np.ndarray or not ok.all():  # the message is too slow to write each step
-        require(ok, ValueError, f"expected actions in {space}, got {{got}}", A)
+    elif space.low.dtype.kind == "f":
+        return A == A  # only NaN: what lies out of bounds is the environment's to clip
+    else:
+        ok = (space.low.astype(float) <= A) & (space.high.astype(float) >= A)  # int64 would wrap
+    return ok if A.dtype.kind in "biu" else ok & (A % 1 == 0)

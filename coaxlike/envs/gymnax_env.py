@@ -54,8 +54,10 @@ class Gymnax(Unpublished, Dynamics):
         self.env = env
         with jax.ensure_compile_time_eval():  # gymnax computes its bounds in JAX
             params = env.default_params if params is None else params
-            self.observation_space = _convert(env.observation_space(params))
-            self.action_space = _convert(env.action_space(params))
+            declared = env.observation_space(params), env.action_space(params)
+        example = jax.eval_shape(lambda: env.reset(jax.random.key(0), params)[0])
+        self.observation_space = _convert(declared[0], example)
+        self.action_space = _convert(declared[1], None)
         limit = getattr(params, "max_steps_in_episode", None)
         self.max_episode_steps = None if limit is None or is_traced(limit) else int(limit)
         leaves, structure = jax.tree.flatten(params)
@@ -93,19 +95,22 @@ class Gymnax(Unpublished, Dynamics):
         return onward, *ending, jnp.asarray(truncated, bool).squeeze()
 
 
-def _convert(space: Any) -> spaces.Space:
+def _convert(space: Any, example: Any) -> spaces.Space:
+    """The Gymnasium space. gymnax's Catch declares a Box of integers, yet gives floats."""
     if isinstance(space, spaces.Space):
         return space
     if isinstance(parts := getattr(space, "spaces", None), dict):
-        return spaces.Dict({key: _convert(part) for key, part in parts.items()})
+        return spaces.Dict({key: _convert(part, None) for key, part in parts.items()})
     if parts is not None:
-        return spaces.Tuple(map(_convert, parts))
+        return spaces.Tuple(_convert(part, None) for part in parts)
     if is_traced([getattr(space, name, None) for name in ("n", "low", "high")]):
         raise TraceError("a space of this environment depends on a traced parameter: fix its value")
     if hasattr(space, "n"):
         return spaces.Discrete(int(space.n))
     if hasattr(space, "low"):
         shape, dtype = tuple(map(int, np.ravel(space.shape))), np.dtype(space.dtype)
+        if dtype.kind != "f" and jnp.issubdtype(getattr(example, "dtype", dtype), jnp.floating):
+            dtype = np.dtype(np.float32)
         low, high = (np.broadcast_to(np.asarray(b), shape) for b in (space.low, space.high))
         if dtype.kind == "f":
             low, high = low.astype(dtype), high.astype(dtype)
