@@ -11,6 +11,7 @@ from coaxlike._reprs import pretty_repr
 from coaxlike.typing import Action, Batch, Observation
 
 FIELDS = ("S", "A", "logP", "Rn", "In", "S_next", "A_next", "logP_next", "W", "idx", "extra_info")
+_LEAVES = (np.ndarray, int, float, np.generic)
 
 
 class TransitionBatch:
@@ -87,20 +88,16 @@ class TransitionBatch:
             raise TypeError(f"done must be a bool, got {done!r}")
         if not 0 <= as_number("gamma", gamma) <= 1:
             raise TypeError(f"gamma must be a number in [0, 1], got {gamma!r}")
-        if not 0 <= as_number("w", w) < np.inf:
-            raise TypeError(f"w must be a finite number that is not negative, got {w!r}")
-        if np.asarray(r).dtype.kind not in "biuf":
-            raise TypeError(f"r must be a number or an array of numbers, got {r!r}")
         return cls(
             S=as_row(s),
             A=as_row(a),
             logP=None if logp is None else np.array([as_number("logp", logp)]),
-            Rn=np.array([r], np.float64),
+            Rn=np.array([as_reward(r)]),
             In=np.array([0.0 if done else as_number("gamma", gamma)]),
             S_next=as_row(s_next),
             A_next=as_row(a_next),
             logP_next=None if logp_next is None else np.array([as_number("logp_next", logp_next)]),
-            W=np.array([as_number("w", w)]),
+            W=np.array([as_weight(w)]),
             idx=as_row(idx),
             extra_info=as_row(extra_info),
         )
@@ -147,6 +144,13 @@ class TransitionBatch:
         return pretty_repr(self)
 
 
+def without_idx(batch: TransitionBatch) -> TransitionBatch:
+    """A shallow copy whose ``idx`` is ``None``."""
+    bare = _unflatten(None, _flatten(batch)[0])
+    bare.idx = None
+    return bare
+
+
 def as_number(name: str, value: Any) -> float:
     """A real number, or an array that holds just one, as a Python float."""
     if type(value) is float:
@@ -155,6 +159,24 @@ def as_number(name: str, value: Any) -> float:
     if array.size != 1 or array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must be a number, got {value!r}")
     return float(array.item())
+
+
+def as_reward(r: Any) -> Any:
+    """A reward as a Python float, or as a float64 array of its own if it is a vector."""
+    if type(r) is float:
+        return r
+    array = np.asarray(r)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"r must be a number or an array of numbers, got {r!r}")
+    return array.astype(np.float64) if array.ndim else float(array)
+
+
+def as_weight(w: Any) -> float:
+    """A row's weight as a Python float."""
+    weight = as_number("w", w)
+    if not 0 <= weight < np.inf:
+        raise TypeError(f"w must be a finite number that is not negative, got {w!r}")
+    return weight
 
 
 def is_frozen(leaf: Any) -> bool:
@@ -166,7 +188,7 @@ def is_frozen(leaf: Any) -> bool:
 
 def as_row(tree: Any) -> Batch:
     """One item as a NumPy batch of one that no later change to the item can reach."""
-    if type(tree) in (np.ndarray, int, float):  # the usual case, without the cost of a tree map
+    if isinstance(tree, _LEAVES):  # the usual case, without the cost of a tree map
         return _leaf_as_row(tree)
     return jax.tree.map(_leaf_as_row, tree)
 

@@ -55,12 +55,13 @@ def _normalize(Adv: jax.Array, W: jax.Array | None, epsilon: Any, axis_name: Has
     def total(x: jax.Array) -> jax.Array:
         return x.sum() if axis_name is None else jax.lax.psum(x.sum(), axis_name)
 
+    # Measured from one of their own, equal advantages are exactly 0. The division would otherwise
+    # blow up the rounding of their mean.
+    origin = jnp.max(jax.lax.stop_gradient(Adv), where=W != 0, initial=-jnp.inf)
+    origin = origin if axis_name is None else jax.lax.pmax(origin, axis_name)
     shares = W / _positive(total(W))
-    # The second pass removes the rounding of the first, which equal advantages would blow up to 1.
-    for _ in range(2):
-        Adv = jnp.where(W == 0, 0, Adv)
-        Adv = Adv - total(shares * Adv)
-    Adv = jnp.where(W == 0, 0, Adv)
+    Adv = jnp.where(W == 0, 0, Adv - origin)
+    Adv = jnp.where(W == 0, 0, Adv - total(shares * Adv))
     variance = total(shares * jnp.square(Adv))
     deviation = jnp.where(variance == 0, 0, jnp.sqrt(_positive(variance)))
     return Adv / _positive(deviation + epsilon.astype(Adv.dtype))

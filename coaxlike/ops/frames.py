@@ -1,7 +1,7 @@
 """Turns stacked frames into backward differences."""
 
 import math
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -59,9 +59,9 @@ def diff_transform(X: Any, dtype: Any = "float32") -> jax.Array:
 def _differences(X: jax.Array, dtype: np.dtype) -> jax.Array:
     is_whole = X.dtype.kind in "biu" and dtype.kind == "i"
     wide = np.dtype(jnp.promote_types(dtype, jnp.int32 if is_whole else jnp.float32))
-    # At the default precision an accelerator would round the frames before subtracting them.
-    product = jnp.matmul(X.astype(wide), _matrix(X.shape[-1], wide), precision="highest")
-    return product.astype(dtype)
+    # Written out, the product fuses with the casts into one pass, and no accelerator rounds it.
+    rows = enumerate(_matrix(X.shape[-1], wide))
+    return reduce(jnp.add, (X[..., i, None].astype(wide) * row for i, row in rows)).astype(dtype)
 
 
 def _signed(dtype: Any) -> np.dtype:

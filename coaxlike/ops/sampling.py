@@ -134,8 +134,11 @@ def _shuffled_epochs(key: Key, tree: Batch, size: int, batch_size: int, num_epoc
     return jax.tree.map(lambda leaf: jnp.take(leaf, indices, axis=0, mode="clip"), tree)
 
 
+@jax.vmap
 def _order_at_once(picks: jax.Array) -> jax.Array:
-    return jnp.argsort(jax.vmap(_swap_at_once)(picks)).astype(jnp.int32)
+    # The same swaps, made first to last, give the inverse order.
+    steps = jnp.arange(len(picks), dtype=jnp.int32)
+    return jnp.zeros_like(picks).at[_swap_at_once(picks)].set(steps, unique_indices=True)
 
 
 def _order_in_turn(picks: jax.Array) -> jax.Array:

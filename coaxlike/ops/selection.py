@@ -57,8 +57,20 @@ def _select(rng: Key, arr: Any, axis: int | None, extreme: Callable[..., jax.Arr
 def _draw_extreme(
     rng: Key, arr: jax.Array, axis: int | None, extreme: Callable[..., jax.Array]
 ) -> jax.Array:
-    # The top two bits of a score put NaN above the extreme above the rest. The others draw lots.
-    is_extreme = arr == extreme(arr, axis, keepdims=True)
-    rank = jnp.where(jnp.isnan(arr), jnp.uint32(2), is_extreme.astype(jnp.uint32))
-    lottery = jax.random.bits(rng, arr.shape, jnp.uint32)
-    return jnp.argmax(rank << 30 | lottery >> 2, axis).astype(jnp.int32)
+    if axis is None:
+        arr, axis = arr.ravel(), 0
+    is_extreme, is_nan = arr == extreme(arr, axis, keepdims=True), jnp.isnan(arr)
+
+    def draw_lots() -> jax.Array:
+        # The top two bits of a score put NaN above the extreme above the rest.
+        rank = jnp.where(is_nan, jnp.uint32(2), is_extreme.astype(jnp.uint32))
+        lottery = jax.random.bits(rng, arr.shape, jnp.uint32)
+        return jnp.argmax(rank << 30 | lottery >> 2, axis).astype(jnp.int32)
+
+    # The lots cost more than all the rest, and floats seldom tie.
+    is_candidate = is_extreme | is_nan
+    positions = jax.lax.broadcasted_iota(jnp.int32, arr.shape, axis)
+    last = jnp.max(jnp.where(is_candidate, positions, 0), axis)
+    # Under shard_map, both branches must vary over the devices if the key does.
+    last += jnp.zeros_like(jax.random.key_data(rng), jnp.int32, ())
+    return jax.lax.cond(is_candidate.sum() == last.size, lambda: last, draw_lots)

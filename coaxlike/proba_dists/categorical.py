@@ -129,6 +129,8 @@ class CategoricalDist(LogitsDistribution):
         space: A ``Discrete`` space. Column 0 stands for ``space.start``.
         gumbel_softmax_tau: The temperature :math:`\tau`. Lower is closer to one-hot.
 
+    >>> import jax, jax.numpy as jnp
+    >>> from gymnasium.spaces import Discrete
     >>> dist = CategoricalDist(Discrete(4, start=1))
     >>> params = {"logits": jnp.array([[1.0, 1.0, 1.0, -jnp.inf]])}
     >>> round(float(dist.entropy(params)[0]), 4)

@@ -39,6 +39,7 @@ class ProbaDist(Distribution):
     Args:
         space: The space.
 
+    >>> import jax, numpy as np
     >>> from gymnasium.spaces import MultiDiscrete
     >>> dist = ProbaDist(MultiDiscrete([2, 3, 4]))
     >>> X = dist.preprocess_variate(None, np.array([1, 0, 3]))

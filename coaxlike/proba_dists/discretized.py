@@ -38,6 +38,7 @@ class DiscretizedIntervalDist(LogitsDistribution, ValueDistribution):
         num_bins: The number of bins.
         gumbel_softmax_tau: The temperature of the softmax that gives samples their gradient.
 
+    >>> from gymnasium.spaces import Box
     >>> dist = DiscretizedIntervalDist(Box(0.0, 4.0, ()), num_bins=4)
     >>> dist.atoms.tolist()
     [0.5, 1.5, 2.5, 3.5]

@@ -40,6 +40,8 @@ class NormalDist(GaussianDistribution):
         clip_reals: The range that variates are clipped to before the sigmoid.
         clip_logvar: The range that ``logvar`` is clipped to. There is no gradient beyond it.
 
+    >>> import jax.numpy as jnp
+    >>> from gymnasium.spaces import Box
     >>> dist = NormalDist(Box(10.0, 20.0, (1,)))
     >>> X = dist.mode({"mu": jnp.zeros((1, 1)), "logvar": jnp.zeros((1, 1))})
     >>> dist.postprocess_variate(None, X)

@@ -29,6 +29,7 @@ class EmpiricalQuantileDist(ValueDistribution):
     Args:
         num_quantiles: The number of values. :attr:`space` is the unbounded ``Box`` of that size.
 
+    >>> import jax.numpy as jnp
     >>> dist = EmpiricalQuantileDist(3)
     >>> fractions = jnp.array([[1, 3, 5]]) / 6
     >>> params = {"values": jnp.array([[1.0, 2.0, 6.0]]), "quantile_fractions": fractions}

@@ -44,6 +44,8 @@ class SquashedNormalDist(GaussianDistribution):
         clip_logvar: The range that ``logvar`` is clipped to, by default ``(-20, 20)``. There is
             no gradient beyond it.
 
+    >>> import jax.numpy as jnp
+    >>> from gymnasium.spaces import Box
     >>> dist = SquashedNormalDist(Box(-2.0, 2.0, (1,)))
     >>> round(float(dist.log_proba(dist.default_priors, jnp.array([[1.5]]))[0]), 2)
     -1.26

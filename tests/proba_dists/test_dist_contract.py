@@ -1,6 +1,7 @@
 """What holds for every distribution."""
 
 import copy
+import functools
 import inspect
 import pickle
 
@@ -40,6 +41,8 @@ DISTS = {
     "nested": ProbaDist(NESTED),
 }
 every_dist = pytest.mark.parametrize("name", DISTS)
+# These programs are large and run once, so optimising them would be most of the tests' time.
+quick_jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
 
 def random_params(dist, seed=0, batch=(B,)):
@@ -73,7 +76,7 @@ def test_draws_are_members_with_the_logp_that_a_learner_computes(name):
 def test_a_sample_stands_for_one_member(name):
     dist, params = DISTS[name], random_params(DISTS[name])
 
-    @jax.jit
+    @quick_jit
     def run(key):
         X, logP = dist._sample_with_logp(params, key)
         hard = dist._harden(X, key)
@@ -100,8 +103,8 @@ def test_vmap_of_grad_equals_a_loop(name):
         return sum(jnp.sum(jnp.sin(x)) for x in jax.tree.leaves(terms))
 
     params, keys = random_params(dist, batch=(2, B)), jax.random.split(KEY)
-    together = jax.jit(jax.vmap(jax.grad(objective)))(params, keys)
-    alone = jax.jit(jax.grad(objective))(jax.tree.map(lambda x: x[1], params), keys[1])
+    together = quick_jit(jax.vmap(jax.grad(objective)))(params, keys)
+    alone = quick_jit(jax.grad(objective))(jax.tree.map(lambda x: x[1], params), keys[1])
     chex.assert_tree_all_finite(together)
     assert any(np.any(g) for g in jax.tree.leaves(alone))
     chex.assert_trees_all_close(jax.tree.map(lambda x: x[1], together), alone, atol=1e-2)

@@ -88,7 +88,7 @@ def test_saturated_variates_stay_inside_and_come_back_no_larger(dtype):
     assert A.dtype == dtype
     assert np.all((space.low < A) & (space.high > A))
     assert np.all(np.abs(back) < np.minimum(np.abs(raw), 30) + 0.7)
-    expected = space.low + (space.high - space.low) * special.expit(raw[3:6])
+    expected = space.low + (space.high.astype(float) - space.low) * special.expit(raw[3:6])
     np.testing.assert_allclose(A[3:6], expected, rtol=4 * np.finfo(dtype).eps + 1e-6, atol=1e-6)
     np.testing.assert_allclose(back[3:6], raw[3:6], atol=0.02 if dtype == np.float16 else 1e-4)
 

@@ -88,4 +88,4 @@ def test_loss_agrees_with_rlax():
     target, W = params([[0.5, 3, 1, -2], [9, 4.5, 4, 6]]), np.float32([0.1, 5])
     reference = jax.vmap(lambda *args: rlax.quantile_regression_loss(*args, huber_param=1.0))
     losses = jax.jit(reference)(P["values"], P["quantile_fractions"], target["values"])
-    assert DIST._loss(target, P, W) == pytest.approx(np.mean(W * losses), rel=1e-5)
+    assert DIST._loss(target, P, W) == pytest.approx(float(np.mean(W * losses)), rel=1e-5)

@@ -1,0 +1,154 @@
+"""What the replay buffers share: a ring of rows in one of two stores."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from coaxlike._checks import is_eager
+from coaxlike._transitions import TransitionBatch
+from coaxlike.core.seeding import Seeded
+from coaxlike.errors import TraceError
+from coaxlike.experience_replay.device_rows import DeviceRows
+from coaxlike.experience_replay.host_rows import HostRows
+from coaxlike.experience_replay.ring import LARGEST_WRAPPING_CAPACITY
+from coaxlike.ops.arguments import as_array, as_count
+from coaxlike.reward_tracing.allocation import as_size, no_rows
+from coaxlike.reward_tracing.contents import Contents, HoldsContents
+
+
+class ReplayBuffer(HoldsContents, Seeded):
+    """The base class of the replay buffers."""
+
+    _holders: Any = ("_rows",)
+    _rows: Any  # HostRows or DeviceRows
+
+    def __init__(self, capacity: int, random_seed: Any = None) -> None:
+        self._capacity = as_size("capacity", capacity)
+        self._seed(random_seed, "replay")
+        self._rows = HostRows(self._capacity)
+
+    @property
+    def capacity(self) -> int:
+        """The most rows that the buffer holds, over all its shards."""
+        return self._capacity
+
+    @property
+    def size(self) -> Any:
+        """The number of rows held. Under ``shard_map``, it is that of the device's own shard.
+
+        Unlike ``len(buffer)``, it works under a JAX transform, where it is a traced int32.
+        """
+        self._on_host("size")
+        size = self._rows.size
+        return size.item() if isinstance(size, np.generic) else size
+
+    def allocate(self, env_or_batch: Any, /, *, num_shards: int = 1) -> Self:
+        """Keep the rows on the device, where JAX transforms can reach them, and return the buffer.
+
+        All the memory is taken at once, in JAX's dtypes: 32 bits, unless ``jax_enable_x64`` is set.
+
+        Args:
+            env_or_batch: An environment, whose spaces give the rows that a tracer makes. For rows
+                of any other form, such as those with ``extra_info``, pass a ``TransitionBatch``.
+            num_shards: The number of devices of a data-parallel run. Each has a ring of its own,
+                of ``capacity // num_shards`` rows.
+        """
+        if type(self._rows) is not HostRows or self._rows.size:
+            raise ValueError("allocate needs a new buffer: this one is allocated or holds rows")
+        capacity, remainder = divmod(self._capacity, as_count(num_shards, "num_shards"))
+        if remainder or capacity > LARGEST_WRAPPING_CAPACITY:
+            raise ValueError(
+                f"capacity must divide into num_shards equal parts of at most "
+                f"{LARGEST_WRAPPING_CAPACITY} rows, got {self._capacity} and {num_shards}"
+            )
+        self._rows = DeviceRows(no_rows(env_or_batch), capacity, np.zeros(num_shards, np.int32))
+        return self
+
+    def clear(self) -> None:
+        """Drop every row. ``idx`` starts again from 0, and the random stream goes on."""
+        self._on_host("clear")
+        self._rows.clear()
+
+    def __len__(self) -> int:
+        self._refuse_trace("len(buffer)")
+        return self.size
+
+    def __bool__(self) -> bool:
+        self._refuse_trace("bool(buffer)")
+        return self.size > 0
+
+    def __iter__(self) -> Iterator[TransitionBatch]:
+        """Yield a NumPy copy of each row as a batch of one: oldest first, shard after shard."""
+        self._refuse_trace("iter(buffer)")
+        return iter(self._rows)
+
+    def _on_host(self, call: str) -> bool:
+        """Whether the rows are on the host, where they must not be used under a transform."""
+        if type(self._rows) is not HostRows:
+            return False
+        if not is_eager():
+            raise TraceError(
+                f"{type(self).__name__}.{call} was used under a JAX transform, but the buffer "
+                "keeps its rows on the host. Call buffer.allocate(env) when you make it."
+            )
+        return True
+
+    def _refuse_trace(self, call: str) -> None:
+        if not is_eager():
+            raise TraceError(
+                f"{call} needs a concrete number of rows, so it does not work under a JAX "
+                "transform. Use buffer.size of a buffer made with allocate(env), as in "
+                "agent.when(agent.buffer.size >= 1000, learn)."
+            )
+        if np.ndim(self.size) if type(self._rows) is DeviceRows else False:
+            raise ValueError(f"{call} needs one buffer, got a sweep of them: use buffer.size")
+
+    def _generator(self) -> np.random.Generator:
+        # Made on first use, since the seed may be traced when the buffer is.
+        if self._rows.generator is None:
+            self._rows.generator = np.random.default_rng(np.asarray(self._key))
+        return self._rows.generator
+
+    def _contents(self) -> Contents:
+        return {"capacity": np.array(self._capacity), **self._rows.contents()}
+
+    def _restore(self, contents: Contents) -> None:
+        self._rows = self._restored_rows(contents)
+
+    def _restored_rows(self, contents: Contents) -> Any:
+        if (capacity := int(contents["capacity"])) != self._capacity:
+            raise ValueError(f"expected a capacity of {self._capacity}, got {capacity}")
+        if (contents["count"] < 0).any():
+            raise ValueError(f"count must not be negative, got {contents['count']}")
+        store: Any = DeviceRows if contents["count"].ndim else HostRows
+        if (template := vars(self).get("_rows")) is not None:  # there is none when unpickling
+            if type(template) is not store:
+                saved = "was" if store is DeviceRows else "was not"
+                raise ValueError(f"the saved buffer {saved} allocated, unlike this one")
+            template.check_fits(contents)
+        return store.restored(capacity, contents)
+
+
+def checked_mask(batch: Any, where: Any) -> Any:
+    """Check the arguments of ``add``, and give ``where`` as ``None`` or a bool for each row."""
+    if not isinstance(batch, TransitionBatch):
+        raise TypeError(f"expected a TransitionBatch, got {type(batch).__name__}")
+    if where is None:
+        return None
+    where = as_array(where, "where")
+    if where.dtype != bool:
+        raise TypeError(f"where must hold bools, got {where.dtype}")
+    return for_each_row(where, batch.batch_size, "where")
+
+
+def for_each_row(values: Any, num_rows: int, name: str) -> Any:
+    """An array of shape ``(num_rows,)``, from one of that shape or from a single value."""
+    if values.shape == (num_rows,):
+        return values
+    if values.shape != ():
+        raise ValueError(f"{name} must have shape ({num_rows},) or (), got {values.shape}")
+    if isinstance(values, jax.core.Tracer):
+        return jax.numpy.full(num_rows, values)
+    return np.full(num_rows, np.asarray(values))

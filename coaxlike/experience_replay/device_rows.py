@@ -1,0 +1,183 @@
+"""A ring of transitions in JAX arrays."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from coaxlike._transitions import TransitionBatch, without_idx
+from coaxlike.core.component import Component
+from coaxlike.core.fields import State, Storage
+from coaxlike.core.methods import compiled, donating
+from coaxlike.experience_replay import ring
+from coaxlike.reward_tracing.allocation import conform
+from coaxlike.reward_tracing.contents import Contents
+
+# Leaves of up to this many 32-bit numbers lie side by side in one array of words. A write or a read
+# of them all is then one operation, and an eager call passes one array.
+_WIDEST_PACKED = 128
+
+
+class DeviceRows(Component):
+    """The rows of all shards, one shard after another, and a count for each shard.
+
+    Only ``size``, ``clear`` and the copies to the host work on several shards at once.
+    """
+
+    _counts = State(per_device=True)
+    _arrays = Storage(per_device=True)  # the words, and then each leaf that is not among them
+
+    def __init__(self, example: TransitionBatch, capacity: int, counts: np.ndarray) -> None:
+        """``example`` has no rows, and ``capacity`` is that of one shard."""
+        self.example, self.capacity = without_idx(example), capacity
+        self._counts, self._arrays = jnp.array(counts, jnp.int32), []
+        self._make_arrays()  # as a compiled method's result, which the first add need not copy
+
+    @compiled
+    def _make_arrays(self) -> None:
+        *lanes, num_shards = self._counts.shape
+        lead, (places, width) = (*lanes, num_shards * self.capacity), self._places()
+        wide = [x for x, place in zip(self._leaves(), places, strict=True) if type(place) is int]
+        words = jnp.zeros((*lead, width), jnp.uint32)
+        self._arrays = [words, *(jnp.zeros((*lead, *x.shape[1:]), x.dtype) for x in wide)]
+
+    def _leaves(self) -> list[np.ndarray]:
+        return jax.tree.leaves(self.example)
+
+    def _places(self) -> tuple[list[Any], int]:
+        """For each leaf a slice of the words or the position of its array, and the words' width."""
+        places: list[Any] = []
+        width, num_arrays = 0, 1
+        for leaf in self._leaves():
+            size = math.prod(leaf.shape[1:])
+            if leaf.dtype.itemsize == 4 and size <= _WIDEST_PACKED:
+                places.append(slice(width, width := width + size))
+            else:
+                places.append(num_arrays)
+                num_arrays += 1
+        return places, width
+
+    def _unpack(self, arrays: list[Any]) -> TransitionBatch:
+        """The leaves of NumPy or JAX arrays. In NumPy they are views."""
+        words = arrays[0]
+        return jax.tree.structure(self.example).unflatten(
+            arrays[place]
+            if type(place) is int
+            else words[..., place].view(leaf.dtype).reshape(*words.shape[:-1], *leaf.shape[1:])
+            for leaf, place in zip(self._leaves(), self._places()[0], strict=True)
+        )
+
+    def check_one_shard(self) -> None:
+        if self._counts.shape != (1,):
+            raise ValueError(
+                f"a device must see exactly one shard of a replay buffer, got shape "
+                f"{self._counts.shape}. Use the buffer under shard_map over num_shards devices, "
+                "or allocate it with num_shards=1. Use the buffers of a sweep under vmap."
+            )
+
+    @property
+    def count(self) -> jax.Array:
+        self.check_one_shard()
+        return self._counts[0]
+
+    @property
+    def size(self) -> Any:
+        """The number of rows in the shards in sight: on the host, unless it is traced."""
+        xp: Any = jnp if isinstance(self._counts, jax.core.Tracer) else np
+        return xp.minimum(xp.asarray(self._counts), self.capacity).sum(axis=-1)
+
+    @compiled
+    def clear(self) -> None:
+        self._counts = self._counts * 0
+
+    def add(self, batch: TransitionBatch, where: Any) -> jax.Array:
+        """Store the chosen rows, and give their numbers: -1 for the rest."""
+        num_rows, capacity = batch.batch_size, self.capacity
+        leaves = jax.tree.leaves(conform(without_idx(batch), self.example, num_rows, "batch"))
+        chosen = np.ones(num_rows, bool) if where is None else where
+        ranks = chosen.astype(np.int32).cumsum(dtype=np.int32) if num_rows > 1 else chosen * 1
+        added = chosen.sum(dtype=np.int32)
+        count = ring.advance(self.count, added, capacity)
+        idx = count - 1 - (added - ranks).astype(np.int32)
+        kept = chosen & (added - ranks < capacity) if num_rows > capacity else chosen
+        slots = jnp.where(kept, idx % capacity, capacity)
+
+        packed = [type(place) is slice for place in self._places()[0]]
+        narrow = [_as_words(x, 1) for x, is_packed in zip(leaves, packed, strict=True) if is_packed]
+        wide = [x for x, is_packed in zip(leaves, packed, strict=True) if not is_packed]
+        words = jnp.concatenate([jnp.zeros((num_rows, 0), jnp.uint32), *narrow], axis=1)
+        self._arrays = [
+            array.at[slots].set(rows, mode="drop", wrap_negative_indices=False)
+            for array, rows in zip(self._arrays, [words, *wide], strict=True)
+        ]
+        self._counts = count[None]
+        return jnp.where(kept, idx, -1)
+
+    def holds(self, idx: jax.Array) -> jax.Array:
+        return ring.is_held(idx, self.count, self.size, ring.period_of(self.capacity))
+
+    def take(self, slots: jax.Array) -> TransitionBatch:
+        """The rows in some filled slots."""
+        batch = self._unpack([rows_at(array, slots) for array in self._arrays])
+        batch.idx = ring.idx_at(slots, self.count, self.capacity)
+        return batch
+
+    def __iter__(self) -> Iterator[TransitionBatch]:
+        contents = self.contents()
+        leaves, structure = jax.tree.flatten(contents["rows"])
+        for shard, count in enumerate(contents["count"].tolist()):
+            for idx in range(max(count - self.capacity, 0), count):
+                slot = shard * self.capacity + idx % self.capacity
+                row = structure.unflatten([leaf[slot : slot + 1].copy() for leaf in leaves])
+                row.idx = np.array([idx], np.int32)
+                yield row
+
+    def contents(self) -> Contents:
+        rows = self._unpack([np.asarray(array) for array in self._arrays])
+        return {"rows": rows, "count": np.asarray(self._counts)}
+
+    def check_fits(self, contents: Contents) -> None:
+        """Raise unless saved contents have this store's shapes and dtypes."""
+        if (saved := contents["count"].shape) != self._counts.shape:
+            raise ValueError(f"count must have shape {self._counts.shape}, got {saved}")
+        *lanes, num_shards = saved
+        leaves = jax.tree.leaves_with_path(self.example)
+        given = jax.tree.structure(self.example).flatten_up_to(without_idx(contents["rows"]))
+        for (path, leaf), got in zip(leaves, given, strict=True):
+            shape = (*lanes, num_shards * self.capacity, *leaf.shape[1:])
+            if (got.shape, got.dtype) != (shape, leaf.dtype):
+                raise ValueError(
+                    f"rows{jax.tree_util.keystr(path)} must be {leaf.dtype} of shape {shape}, got "
+                    f"{got.dtype} of shape {got.shape}"
+                )
+
+    @classmethod
+    def restored(cls, capacity: int, contents: Contents) -> Self:
+        counts, rows = contents["count"], without_idx(contents["rows"])
+        example = jax.tree.map(lambda x: np.zeros((0, *x.shape[counts.ndim :]), x.dtype), rows)
+        self = cls(example, capacity // counts.shape[-1], counts)
+        for i, leaf in enumerate(jax.tree.leaves(rows)):
+            self._paste({i: leaf})
+            jax.block_until_ready(self._counts)  # one leaf at a time is in transit
+        return self
+
+    @donating
+    def _paste(self, leaf_by_position: dict[int, jax.Array]) -> None:
+        ((i, leaf),), arrays = leaf_by_position.items(), list(self._arrays)
+        if type(place := self._places()[0][i]) is int:
+            arrays[place] = leaf
+        else:
+            arrays[0] = arrays[0].at[..., place].set(_as_words(leaf, self._counts.ndim))
+        self._arrays, self._counts = arrays, self._counts + 0
+
+
+def rows_at(array: jax.Array, *index: jax.Array) -> jax.Array:
+    """``array[index]``, without the arithmetic for indices that are negative or out of range."""
+    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _as_words(leaf: jax.Array, lead: int) -> jax.Array:
+    return leaf.view(jnp.uint32).reshape(*leaf.shape[:lead], math.prod(leaf.shape[lead:]))

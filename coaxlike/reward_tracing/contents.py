@@ -1,0 +1,141 @@
+"""Saves what tracers and replay buffers hold outside their traced fields.
+
+The *contents* are a dict of pytrees of NumPy columns. Pickle takes them as they are. For a
+checkpoint they become named numeric arrays, one of which, ``structure``, is JSON that says how to
+put the rest together.
+"""
+
+import json
+from collections import OrderedDict
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from coaxlike._transitions import TransitionBatch
+from coaxlike.core.component import Component
+from coaxlike.ops.arguments import is_numeric
+from coaxlike.reward_tracing.frames import frozen_copy
+
+Contents = dict[str, Any]
+
+_CONTAINERS: dict[type, str] = {
+    tuple: "tuple",
+    list: "list",
+    dict: "dict",
+    OrderedDict: "ordered_dict",
+    TransitionBatch: "transitions",
+}
+
+
+class HoldsContents(Component):
+    """A component that keeps its contents in private objects, which are never pickled."""
+
+    _holders: ClassVar[tuple[str, ...]]  # the attributes that hold those objects
+
+    def _contents(self) -> Contents:
+        """What is held now, as views where possible."""
+        raise NotImplementedError
+
+    def _restore(self, contents: Contents) -> None:
+        """Check the contents, and only then put them in new holders."""
+        raise NotImplementedError
+
+    def _export(self) -> dict[str, np.ndarray]:
+        """The contents as numeric arrays, which may be views and need not be contiguous."""
+        return _Encoder().encode(self._contents())
+
+    def _import(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """Take the contents that :meth:`_export` gave. Call it on a shallow copy of a template."""
+        name = type(self).__name__
+        try:
+            self._restore(_Decoder(arrays).decode())
+        except KeyError as error:
+            raise ValueError(f"the saved contents do not fit this {name}: no {error}") from None
+        except (AttributeError, IndexError, TypeError, ValueError) as error:
+            raise ValueError(f"the saved contents do not fit this {name}: {error}") from error
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        for name in self._holders:
+            del state["static"][name]
+        return {**state, "contents": self._contents()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._restore(state["contents"])
+
+
+class _Encoder:
+    def __init__(self) -> None:
+        self.arrays: dict[str, np.ndarray] = {}
+        # For each shape and dtype: the distinct frames, and their positions by identity.
+        self.pools: dict[Any, tuple[list[np.ndarray], dict[Any, int]]] = {}
+
+    def encode(self, contents: Contents) -> dict[str, np.ndarray]:
+        structure = {name: self.describe(tree, name) for name, tree in contents.items()}
+        for i, ((_, dtype), (frames, _)) in enumerate(self.pools.items()):
+            self.arrays[f"frames[{i}]"] = np.array(frames, dtype)
+        return {**self.arrays, "structure": np.frombuffer(json.dumps(structure).encode(), np.uint8)}
+
+    def describe(self, node: Any, name: str) -> Any:
+        if node is None:
+            return None
+        if isinstance(node, np.ndarray) and node.dtype == object:
+            return {"frames": self.pool(node, name), "array": name}
+        if isinstance(node, np.ndarray) and is_numeric(node.dtype):
+            self.arrays[name] = node
+            return {"array": name}
+        if type(node) not in _CONTAINERS:
+            raise TypeError(
+                f"cannot save {name}: expected arrays of numbers in tuples, lists and dicts, got "
+                f"{getattr(node, 'dtype', type(node).__name__)}"
+            )
+        items = list(node.items() if hasattr(node, "items") else enumerate(node))
+        if not all(isinstance(key, str | int) for key, _ in items):
+            raise TypeError(f"cannot save {name}: expected str or int keys, got {list(node)}")
+        step = ".{}" if type(node) is TransitionBatch else "[{!r}]"
+        described = [(key, self.describe(item, name + step.format(key))) for key, item in items]
+        return {"container": _CONTAINERS[type(node)], "items": described}
+
+    def pool(self, column: np.ndarray, name: str) -> str:
+        """Save a column of frames as positions in a pool, and give the pool's name."""
+        kind = column[0].shape, np.result_type(*{frame.dtype for frame in column})
+        frames, positions = self.pools.setdefault(kind, ([], {}))
+        self.arrays[name] = index = np.empty(len(column), np.int64)
+        for i, frame in enumerate(column):
+            identity = id(frame) if frame.base is None else (frame.ctypes.data, frame.strides)
+            index[i] = position = positions.setdefault(identity, len(frames))
+            if position == len(frames):
+                frames.append(frame)
+        return f"frames[{list(self.pools).index(kind)}]"
+
+
+class _Decoder:
+    def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
+        self.arrays = arrays
+        self.pools: dict[str, np.ndarray] = {}
+
+    def decode(self) -> Contents:
+        structure = json.loads(self.arrays["structure"].tobytes())
+        return {name: self.build(described) for name, described in structure.items()}
+
+    def build(self, described: Any) -> Any:
+        if described is None:
+            return None
+        if "frames" in described:
+            return self.pool(described["frames"])[self.arrays[described["array"]]]
+        if "array" in described:
+            return self.arrays[described["array"]]
+        kind = {label: kind for kind, label in _CONTAINERS.items()}[described["container"]]
+        items = {key: self.build(item) for key, item in described["items"]}
+        if kind is TransitionBatch:
+            return kind(**items)
+        return kind(items if issubclass(kind, dict) else items.values())
+
+    def pool(self, name: str) -> np.ndarray:
+        if name not in self.pools:
+            # Each frame gets memory of its own, to be freed when its last row is overwritten.
+            stacked = self.arrays[name]
+            self.pools[name] = np.fromiter(map(frozen_copy, stacked), object, len(stacked))
+        return self.pools[name]

@@ -1,0 +1,150 @@
+"""Returns over a fixed number of steps."""
+
+import itertools
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+
+from coaxlike._checks import is_eager
+from coaxlike._transitions import TransitionBatch
+from coaxlike.core.fields import State
+from coaxlike.core.methods import compiled
+from coaxlike.ops.arguments import as_count
+from coaxlike.reward_tracing import delay_line
+from coaxlike.reward_tracing.allocation import as_size, conform, no_rows, snapshot
+from coaxlike.reward_tracing.base import Episode, Tracer, transition
+from coaxlike.reward_tracing.frames import lend
+from coaxlike.typing import Batch
+
+
+class NStep(Tracer):
+    r"""Gives each step with the return of the next ``n`` steps, and the observation after them.
+
+    .. math:: R_n = \sum_{k=0}^{n-1} \gamma^k R_{t+k}, \qquad I_n = \gamma^n
+
+    (Sutton and Barto 2018, chapter 7). Where an episode ends within those steps, the sum stops
+    there. If it terminated, ``In`` is 0 and the next observation and action repeat the row's own.
+    If it was truncated after ``m`` of the steps, ``In`` is :math:`\gamma^m` and ``S_next`` is the
+    final observation (Pardo et al. 2018, "Time limits in reinforcement learning").
+
+    For one environment on the host, use :meth:`add` and :meth:`pop`. For many environments, or
+    under a JAX transform, use :meth:`allocate` and :meth:`step`. Both give the same rows, oldest
+    first.
+
+    Args:
+        n: The number of steps.
+        gamma: The discount, in ``[0, 1]``.
+        record_extra_info: Whether each row's ``extra_info`` holds the steps that it spans. It is
+            a dict with the keys ``states``, ``actions``, ``rewards``, ``dones``, ``log_props`` and
+            ``weights``, each a tuple of ``n + 1`` batches. An episode's last step repeats to fill
+            the tuples, and is ``done`` there even if it was truncated.
+
+    >>> tracer = NStep(n=2, gamma=0.5)
+    >>> tracer.add(s=0, a=0, r=1.0, done=False)
+    >>> tracer.add(s=1, a=0, r=2.0, done=False, truncated=True, s_next=2)
+    >>> batch = tracer.flush()
+    >>> batch.Rn.tolist(), batch.In.tolist(), batch.S_next.tolist()
+    ([2.0, 2.0], [0.25, 0.5], [2, 2])
+    """
+
+    _line = State(per_device=True)
+
+    def __init__(self, n: int, gamma: Any, record_extra_info: bool = False) -> None:
+        super().__init__(gamma)
+        self.n = as_size("n", n)
+        self.record_extra_info = bool(record_extra_info)
+
+    def allocate(self, env: Any) -> Self:
+        """Make the arrays that :meth:`step` needs, and return this tracer.
+
+        Args:
+            env: Gives ``observation_space``, ``action_space`` and ``num_envs``, which is 1 if
+                it is missing.
+        """
+        num_envs = as_count(getattr(env, "num_envs", 1), "env.num_envs")
+        self._line = delay_line.empty_line(no_rows(env), num_envs, self.n)
+        return self
+
+    def step(self, S: Batch, A: Batch, logP: Batch, outcome: Any) -> tuple[TransitionBatch, Any]:
+        """Record a step of every environment, and give the transitions of ``n`` steps ago.
+
+        Args:
+            S: The observations, with leaves of shape ``(num_envs, ...)``.
+            A: The actions taken there.
+            logP: Their log-probabilities, of shape ``(num_envs,)``.
+            outcome: What ``env.step(A)`` returned: a :class:`coaxlike.envs.Outcome`.
+
+        Returns:
+            A batch with one row an environment, and ``valid``, bools of shape ``(num_envs,)``.
+            A row is not valid in the first ``n`` calls, or if its step only reset the
+            environment. Leave such rows out, as ``buffer.add(batch, where=valid)`` does.
+
+        >>> from coaxlike.envs import make
+        >>> env = make("CartPole-v1", num_envs=2, seed=0)
+        >>> tracer, A = NStep(n=2, gamma=0.5).allocate(env), np.array([0, 1])
+        >>> for _ in range(3):
+        ...     batch, valid = tracer.step(env.observation, A, np.zeros(2), env.step(A))
+        >>> batch.Rn.tolist(), valid.tolist()
+        ([1.5, 1.5], [True, True])
+        """
+        if not self._is_allocated():
+            raise ValueError("step needs arrays to work in: call tracer.allocate(env) first")
+        step = {"S": S, "A": A, "logP": logP, "R": outcome.R, "S_next": outcome.S_next}
+        flags = outcome.terminated, outcome.truncated, outcome.valid
+        return self._step(*snapshot((step, flags)))
+
+    @compiled
+    def _step(self, step: delay_line.Line, flags: tuple[Any, ...]) -> tuple[TransitionBatch, Any]:
+        line = self._line
+        if line["status"].shape[1:] != (self.n,):
+            raise ValueError(
+                f"expected a tracer allocated for (num_envs, n={self.n}) steps, got "
+                f"{line['status'].shape}: allocate again after changing n, and step a sweep "
+                "under vmap"
+            )
+        step = {**step, "status": delay_line.status_of(*flags)}
+        step = {k: conform(x, line[k], len(line["status"]), k, lead=2) for k, x in step.items()}
+        batch, valid = delay_line.trace_oldest(line, step, self.gamma)
+        if self.record_extra_info:
+            batch.extra_info = delay_line.extra_info(line, step)
+        self._line = delay_line.push(line, step)
+        return batch, valid
+
+    def reset(self) -> None:
+        """Drop every step that is held."""
+        if is_eager() or not self._is_allocated():
+            super().reset()
+        if self._is_allocated():
+            self._line = {**self._line, "status": jnp.zeros_like(self._line["status"])}
+
+    def _cut_episodes(self) -> None:
+        if is_eager():
+            super()._cut_episodes()
+        if self._is_allocated():
+            self._line = delay_line.truncate_newest(self._line)
+
+    def _is_allocated(self) -> bool:
+        return "_line" in self._traced
+
+    def _can_trace(self, episode: Episode) -> bool:
+        return episode.ended or len(episode.steps) > self.n
+
+    def _trace_one(self, episode: Episode) -> TransitionBatch:
+        gamma, n, steps = float(self.gamma), self.n, episode.steps
+        Rn, In = 0.0, 1.0
+        for step in itertools.islice(steps, n):
+            Rn, In = Rn + In * step.r, In * gamma
+        row = transition(steps[0], Rn, In, steps[n] if len(steps) > n else episode.final)
+        if self.record_extra_info:
+            row.extra_info = self._extra_info(episode)
+        steps.popleft()
+        return row
+
+    def _extra_info(self, episode: Episode) -> dict[str, tuple[Batch, ...]]:
+        last, spanned = len(episode.steps) - 1, []
+        for k in range(self.n + 1):
+            step, done = episode.steps[min(k, last)], episode.ended and k >= last
+            numbers = (np.array([x]) for x in (step.r, done, step.logp, step.w))
+            spanned.append((lend(step.S), lend(step.A), *numbers))
+        return delay_line.by_key(spanned)
