@@ -137,10 +137,15 @@ def checked_mask(batch: Any, where: Any) -> Any:
         raise TypeError(f"expected a TransitionBatch, got {type(batch).__name__}")
     if where is None:
         return None
-    where = as_array(where, "where")
+    where = on_host_unless_traced(where, "where")
     if where.dtype != bool:
         raise TypeError(f"where must hold bools, got {where.dtype}")
     return for_each_row(where, batch.batch_size, "where")
+
+
+def on_host_unless_traced(values: Any, name: str) -> Any:
+    values = as_array(values, name)
+    return values if isinstance(values, jax.core.Tracer) else np.asarray(values)
 
 
 def for_each_row(values: Any, num_rows: int, name: str) -> Any:

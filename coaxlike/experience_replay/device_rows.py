@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from coaxlike._checks import is_traced
 from coaxlike._transitions import TransitionBatch, without_idx
 from coaxlike.core.component import Component
 from coaxlike.core.fields import State, Storage
@@ -115,6 +116,12 @@ class DeviceRows(Component):
         ]
         self._counts = count[None]
         return jnp.where(kept, idx, -1)
+
+    def has_given(self, idx: Any) -> Any:
+        """Whether rows were ever added. Once the count may have wrapped, any number could be."""
+        self.check_one_shard()
+        count = (self._counts if is_traced(self._counts) else np.asarray(self._counts))[0]
+        return (idx >= 0) & ((idx < count) | (count >= self.capacity))
 
     def holds(self, idx: jax.Array) -> jax.Array:
         return ring.is_held(idx, self.count, self.size, ring.period_of(self.capacity))

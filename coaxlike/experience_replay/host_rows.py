@@ -60,6 +60,9 @@ class HostRows:
         batch.idx = idx
         return idx
 
+    def has_given(self, idx: np.ndarray) -> np.ndarray:
+        return (idx >= 0) & (idx < self.count)
+
     def holds(self, idx: np.ndarray) -> np.ndarray:
         return ring.is_held(idx, self.count, self.size)
 

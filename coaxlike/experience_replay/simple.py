@@ -25,6 +25,7 @@ class SimpleReplayBuffer(ReplayBuffer):
         capacity: The most rows to hold.
         random_seed: An integer or a JAX key that fixes the samples.
 
+    >>> from coaxlike.reward_tracing import TransitionBatch
     >>> buffer = SimpleReplayBuffer(capacity=2, random_seed=0)
     >>> for s in range(3):
     ...     buffer.add(TransitionBatch.from_single(s, 0, 0.0, 1.0, False, 0.9, s_next=s + 1))

@@ -40,7 +40,9 @@ def push(line: Line, step: Line) -> Line:
 
 def truncate_newest(line: Line) -> Line:
     newest = line["status"][..., -1]
-    status = jnp.asarray(line["status"]).at[..., -1].set(jnp.where(newest == RUNNING, TRUNCATED, newest))
+    status = (
+        jnp.asarray(line["status"]).at[..., -1].set(jnp.where(newest == RUNNING, TRUNCATED, newest))
+    )
     return {**line, "status": status}
 
 
