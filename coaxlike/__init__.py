@@ -1,10 +1,78 @@
 """Plug-in reinforcement-learning parts for JAX and Haiku."""
 
+from coaxlike import (
+    core,
+    envs,
+    errors,
+    experience_replay,
+    model_updaters,
+    noise,
+    ops,
+    policy_objectives,
+    proba_dists,
+    regularizers,
+    reward_tracing,
+    schedules,
+    td_learning,
+    typing,
+    utils,
+    value_losses,
+    value_transforms,
+    wrappers,
+)
 from coaxlike._public import publish
+from coaxlike.approximators.action_values import (
+    Q,
+    RewardFunction,
+    StochasticQ,
+    StochasticRewardFunction,
+)
+from coaxlike.approximators.policies import BoltzmannPolicy, EpsilonGreedy, Policy
+from coaxlike.approximators.random_policy import RandomPolicy
+from coaxlike.approximators.state_values import StochasticV, V
+from coaxlike.approximators.successor import SuccessorStateQ
+from coaxlike.approximators.transition_models import StochasticTransitionModel, TransitionModel
 from coaxlike.core.agent import Agent
+from coaxlike.utils import render_episode, safe_sample, unvectorize
 
 __version__ = "0.1.0"
 
-__all__ = ["Agent"]
+__all__ = [
+    "Agent",
+    "BoltzmannPolicy",
+    "EpsilonGreedy",
+    "Policy",
+    "Q",
+    "RandomPolicy",
+    "RewardFunction",
+    "StochasticQ",
+    "StochasticRewardFunction",
+    "StochasticTransitionModel",
+    "StochasticV",
+    "SuccessorStateQ",
+    "TransitionModel",
+    "V",
+    "core",
+    "envs",
+    "errors",
+    "experience_replay",
+    "model_updaters",
+    "noise",
+    "ops",
+    "policy_objectives",
+    "proba_dists",
+    "regularizers",
+    "render_episode",
+    "reward_tracing",
+    "safe_sample",
+    "schedules",
+    "td_learning",
+    "typing",
+    "unvectorize",
+    "utils",
+    "value_losses",
+    "value_transforms",
+    "wrappers",
+]
 
 publish(globals())

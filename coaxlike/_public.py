@@ -17,5 +17,9 @@ def publish(namespace: dict[str, Any]) -> None:
     for name in namespace["__all__"]:
         obj = namespace[name]
         is_definition = inspect.isclass(obj) or inspect.isfunction(obj)
-        if is_definition and obj.__module__.startswith("coaxlike.") and obj.__module__ not in _homes:
+        if (
+            is_definition
+            and obj.__module__.startswith("coaxlike.")
+            and obj.__module__ not in _homes
+        ):
             obj.__module__ = home

@@ -8,8 +8,9 @@ import jax
 
 _compilations = []
 jax.monitoring.register_event_duration_secs_listener(
-    lambda event, *_, **__: event.endswith("jaxpr_to_mlir_module_duration")
-    and _compilations.append(event)
+    lambda event, *_, **__: (
+        event.endswith("jaxpr_to_mlir_module_duration") and _compilations.append(event)
+    )
 )
 
 
@@ -29,7 +30,7 @@ def count_dispatches():
     options.python_tracer_level = 0
     with tempfile.TemporaryDirectory() as folder:
         with jax.profiler.trace(folder, profiler_options=options):
-            yield lambda: sum(name.endswith("Executable::Execute") for name in names)
+            yield lambda: sum(name.endswith("ExecuteHelperOnSingleDevice") for name in names)
         [path] = Path(folder).rglob("*.xplane.pb")
         planes = jax.profiler.ProfileData.from_file(str(path)).planes
         names += [e.name for plane in planes for line in plane.lines for e in line.events]

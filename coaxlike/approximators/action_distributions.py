@@ -84,7 +84,9 @@ class ActionDistribution(ActionApproximator):
     @compiled
     def mean_func_type2(self, params: PyTree, state: PyTree, rng: Key, S: Batch) -> Batch:
         """:meth:`mean_func_type1` for all actions."""
-        return per_action(self.proba_dist.mean, self.function_type2(params, state, rng, S, False)[0])
+        return per_action(
+            self.proba_dist.mean, self.function_type2(params, state, rng, S, False)[0]
+        )
 
     @compiled
     def mode_func_type1(self, params: PyTree, state: PyTree, rng: Key, S: Batch, A: Batch) -> Batch:
@@ -94,7 +96,9 @@ class ActionDistribution(ActionApproximator):
     @compiled
     def mode_func_type2(self, params: PyTree, state: PyTree, rng: Key, S: Batch) -> Batch:
         """:meth:`mode_func_type1` for all actions."""
-        return per_action(self.proba_dist.mode, self.function_type2(params, state, rng, S, False)[0])
+        return per_action(
+            self.proba_dist.mode, self.function_type2(params, state, rng, S, False)[0]
+        )
 
     def _summary(self, summarize: Callable[[Batch, Key], Any], key: Key, S: Batch, A: Batch) -> Any:
         output, key = self._output(key, S, A), jax.random.fold_in(key, 1)

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from gymnasium.spaces import Space
 
 from coaxlike._env_attrs import get_env_attr
 from coaxlike.approximators.action_distributions import ActionDistribution
@@ -199,3 +200,16 @@ class StochasticRewardFunction(StochasticQ):
             return value_range
         declared = get_env_attr(env, "reward_range", None)
         return declared if declared is not None and np.isfinite(declared).all() else None
+
+
+def check_critic(name: str, q: Any, action_space: Space) -> Any:
+    """An action-value function of any kind, once it is known to have the given actions."""
+    if not isinstance(q, ActionValues | StochasticQ):
+        raise TypeError(f"{name} must be an action-value function, got {type(q).__name__}")
+    check_actions(name, q, action_space)
+    return q
+
+
+def check_actions(name: str, part: Any, action_space: Space) -> None:
+    if part.action_space != action_space:
+        raise ValueError(f"{name} must have the actions {action_space}, got {part.action_space}")

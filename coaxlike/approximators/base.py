@@ -61,7 +61,7 @@ class Approximator(Seeded):
         return jax.tree.map(fit, output), state
 
     def copy(self, deep: bool = False) -> Self:
-        """A function with the same weights and a random stream of its own, such as a target network.
+        """A function with the same weights and its own random stream, such as a target network.
 
         Training one never changes the other.
 

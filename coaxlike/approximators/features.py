@@ -5,6 +5,7 @@ from typing import Any
 import jax
 from gymnasium.spaces import Space
 
+from coaxlike.core.threefry import key_for
 from coaxlike.ops import check_preprocessors, default_preprocessor
 from coaxlike.ops.preprocessing import DefaultPreprocessor
 from coaxlike.proba_dists.base import Distribution
@@ -13,6 +14,10 @@ from coaxlike.typing import Batch, Key, Preprocessor
 
 def or_default(preprocessor: Preprocessor | None, space: Space) -> Preprocessor:
     return default_preprocessor(space) if preprocessor is None else preprocessor
+
+
+def preprocess(preprocessor: Preprocessor, key: Key, x: Batch) -> Batch:
+    return preprocessor(key_for(preprocessor, key), x)
 
 
 def agree(space: Space, first: Preprocessor, second: Preprocessor) -> bool:
@@ -29,7 +34,7 @@ def variates_as_features(
     if agree(space, preprocessor, dist.preprocess_variate):
         return X
     first, second = jax.random.split(key)
-    return preprocessor(first, dist.postprocess_variate(second, X, batch_mode=True))
+    return preprocess(preprocessor, first, dist.postprocess_variate(second, X, batch_mode=True))
 
 
 def num_rows(batch: Any) -> int:

@@ -55,6 +55,13 @@ def per_action(function: Callable[[Batch], Batch], outputs: Batch) -> Batch:
     return jax.tree.map(lambda x: x.reshape(*lead, *x.shape[1:]), function(rows))
 
 
+def lowest(head: Any, outputs: list[Batch]) -> Batch:
+    """For each row, the one of several outputs that has the lowest expected return."""
+    if len(outputs) == 1:
+        return outputs[0]
+    return head.worst(jax.tree.map(lambda *leaves: jnp.stack(leaves, axis=1), *outputs))
+
+
 def first_row(batch: Batch) -> PyTree:
     """Row 0 of every leaf, in NumPy unless it is traced."""
     return jax.tree.map(lambda x: x[0] if is_traced(x) else np.asarray(x)[0, ...].copy(), batch)
@@ -75,6 +82,15 @@ class ScalarHead:
     def raw_mean(self, output: Batch) -> jax.Array:
         """The mean, in transformed units."""
         return output
+
+    def adopt(self, output: Batch, other: Any) -> Batch:
+        """The output that stands for what another head's output does."""
+        if isinstance(other, ScalarHead) and other.transform is self.transform:
+            return output
+        return self.transform.transform_func(other.value(output))
+
+    def check_adopts(self, name: str, other: Any) -> None:
+        """Raise unless :meth:`adopt` works for another head. Each has a value to give."""
 
     def backup(self, output: Batch, scale: Any, shift: Any) -> Batch:
         """The output that stands for the return ``shift + scale * G``."""
@@ -143,10 +159,27 @@ class ValueDistributionHead(DistributionHead):
         # A row of nothing but -inf masks an action, whether it holds logits or quantiles.
         masked = jnp.stack([jnp.isneginf(x).all(axis=-1) for x in output.values()]).any(axis=0)
         safe = jax.tree.map(lambda x: jnp.where(masked[:, None], 0, x), output)
-        return jnp.where(masked, -jnp.inf, self.dist._expectation(safe, self.transform.inverse_func))
+        return jnp.where(
+            masked, -jnp.inf, self.dist._expectation(safe, self.transform.inverse_func)
+        )
 
     def raw_mean(self, output: Batch) -> jax.Array:
         return self.dist._expectation(output, IDENTITY.transform_func)
+
+    def adopt(self, output: Batch, other: Any) -> Batch:
+        return output
+
+    def check_adopts(self, name: str, other: Any) -> None:
+        if not isinstance(other, ValueDistributionHead) or not self._is_like(other):
+            got = getattr(other, "dist", "plain values")
+            raise TypeError(f"{name} must predict {self.dist} with the same transform, got {got}")
+
+    def _is_like(self, other: "ValueDistributionHead") -> bool:
+        with jax.ensure_compile_time_eval():
+            probes = [
+                h.transform.transform_func(np.array([-3.0, 0.5, 40.0])) for h in (self, other)
+            ]
+        return repr(self.dist) == repr(other.dist) and np.allclose(*probes)
 
     def backup(self, output: Batch, scale: Any, shift: Any) -> Batch:
         is_last = jnp.reshape(jnp.asarray(scale) == 0, (-1, 1))  # then the output may be anything

@@ -20,7 +20,7 @@ def is_policy(obj: Any) -> bool:
 
 
 def is_qfunction(obj: Any) -> bool:
-    """Whether an object gives values for observations and actions, as a reward function does too."""
+    """Whether an object gives values for observations and actions, as reward functions do."""
     return isinstance(obj, ActionValues | StochasticQ)
 
 

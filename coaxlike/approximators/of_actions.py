@@ -10,7 +10,7 @@ from gymnasium.spaces import Discrete, Space
 
 from coaxlike.approximators.base import Approximator
 from coaxlike.approximators.examples import Examples, ModelTypes, space_of
-from coaxlike.approximators.features import num_rows, or_default, variates_as_features
+from coaxlike.approximators.features import num_rows, or_default, preprocess, variates_as_features
 from coaxlike.approximators.networks import match_signature
 from coaxlike.core.methods import compiled
 from coaxlike.core.seeding import Seeded
@@ -45,7 +45,7 @@ class OfActions(Seeded):
             raise ValueError(f"an action is needed unless the space is Discrete, got {space}")
         size, n = num_rows(S), int(space.n)
         first, second = jax.random.split(key)
-        A = self._action_features(first, jnp.tile(np.arange(n) + space.start, size))
+        A = preprocess(self._action_features, first, jnp.tile(np.arange(n) + space.start, size))
         S = jax.tree.map(lambda x: jnp.repeat(x, n, axis=0), S)
         output, state = self.function_type1(params, state, second, S, A, is_training)
         return jax.tree.map(lambda x: x.reshape(size, n, *x.shape[1:]), output), state
@@ -71,11 +71,11 @@ class OfActions(Seeded):
     ) -> tuple[Batch, PyTree]:
         """Evaluate on raw observations and actions, or variates of ``dist``, or all actions."""
         first, second, third = jax.random.split(key, 3)
-        S = self.observation_preprocessor(first, S)
+        S = preprocess(self.observation_preprocessor, first, S)
         if A is None:
             return self.function_type2(params, state, third, S, is_training)
         if dist is None:
-            A = self._action_features(second, A)
+            A = preprocess(self._action_features, second, A)
         else:
             A = self._variate_features(dist, A, second)
         if num_rows(A) != num_rows(S):
@@ -133,7 +133,9 @@ class ActionApproximator(Approximator, OfActions):
         def select(leaf: jax.Array) -> jax.Array:
             if jnp.shape(A) != leaf.shape[:2]:
                 raise ValueError(f"A must be one-hots {leaf.shape[:2]}, got shape {jnp.shape(A)}")
-            return masked_sum(jnp.expand_dims(A, range(1, leaf.ndim - 1)), jnp.moveaxis(leaf, 1, -1))
+            return masked_sum(
+                jnp.expand_dims(A, range(1, leaf.ndim - 1)), jnp.moveaxis(leaf, 1, -1)
+            )
 
         return jax.tree.map(select, outputs), state
 

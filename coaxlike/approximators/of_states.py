@@ -6,8 +6,8 @@ from typing import Any
 import jax
 
 from coaxlike.approximators.base import Approximator
-from coaxlike.approximators.examples import Examples, ExampleData, space_of
-from coaxlike.approximators.features import or_default
+from coaxlike.approximators.examples import ExampleData, Examples, space_of
+from coaxlike.approximators.features import or_default, preprocess
 from coaxlike.approximators.heads import DistributionHead, first_row
 from coaxlike.approximators.networks import match_signature
 from coaxlike.core.methods import compiled
@@ -29,7 +29,7 @@ class OfStates(Seeded):
     ) -> tuple[Batch, PyTree]:
         """``function``, for observations that are not yet preprocessed."""
         first, second = jax.random.split(key)
-        S = self.observation_preprocessor(first, S)
+        S = preprocess(self.observation_preprocessor, first, S)
         return self.function(params, state, second, S, is_training)
 
     def _output(self, key: Key, S: Batch) -> Batch:

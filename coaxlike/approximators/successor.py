@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from coaxlike.approximators.action_values import ActionValues, Q, StochasticQ
-from coaxlike.approximators.features import agree, variates_as_features
+from coaxlike.approximators.features import agree, preprocess, variates_as_features
 from coaxlike.approximators.heads import ScalarHead
 from coaxlike.approximators.state_values import StochasticV, V
 from coaxlike.approximators.transition_models import StochasticTransitionModel, TransitionModel
@@ -87,11 +87,11 @@ class SuccessorStateQ(ActionValues):
 
     def observation_preprocessor(self, rng: Key, S: Batch) -> Batch:  # type: ignore[override]
         """The observations as ``p`` and as ``r`` take them."""
-        return tuple(f.observation_preprocessor(rng, S) for f in (self.p, self.r))
+        return tuple(preprocess(f.observation_preprocessor, rng, S) for f in (self.p, self.r))
 
     def action_preprocessor(self, rng: Key, A: Batch) -> Batch:  # type: ignore[override]
         """The actions as ``p`` and as ``r`` take them."""
-        return tuple(f._action_features(rng, A) for f in (self.p, self.r))
+        return tuple(preprocess(f._action_features, rng, A) for f in (self.p, self.r))
 
     def _variate_features(self, dist: Distribution, X: Batch, key: Key) -> Batch:
         return tuple(f._variate_features(dist, X, key) for f in (self.p, self.r))
@@ -120,7 +120,7 @@ class SuccessorStateQ(ActionValues):
 
     def _successors(self, output: Batch, key: Key) -> tuple[Batch, Callable[[], Batch], Any]:
         """Where to evaluate ``v``: its inputs, the observations, and their weights if any."""
-        space, preprocess = self.observation_space, self.v.observation_preprocessor
+        space, for_v = self.observation_space, self.v.observation_preprocessor
         is_stochastic = isinstance(self.p, StochasticTransitionModel)
         X = self.p.proba_dist.mean(output) if is_stochastic else output
 
@@ -129,9 +129,9 @@ class SuccessorStateQ(ActionValues):
 
         if is_stochastic and isinstance(space, Discrete):
             every = np.arange(space.n) + space.start
-            return preprocess(key, every), lambda: every, X
+            return preprocess(for_v, key, every), lambda: every, X
         if is_stochastic:
-            return variates_as_features(self.p.proba_dist, X, space, preprocess, key), members, None
-        if agree(space, preprocess, self.p.observation_preprocessor):
+            return variates_as_features(self.p.proba_dist, X, space, for_v, key), members, None
+        if agree(space, for_v, self.p.observation_preprocessor):
             return X, members, None
-        return preprocess(key, members()), members, None
+        return preprocess(for_v, key, members()), members, None

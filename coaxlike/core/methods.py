@@ -76,6 +76,16 @@ def _wrap(method: F, static: Sequence[str], donate: bool) -> F:
     return cast(F, call)
 
 
+def cached_program(owner: Component, key: Any, make: Callable[[], Any]) -> Any:
+    """A compiled function that lives as long as a component or any of its copies does."""
+    programs = owner._programs
+    if (program := programs.get(key)) is None:
+        if len(programs) >= _MOST_PROGRAMS:
+            programs.pop(next(iter(programs)), None)
+        program = programs[key] = make()
+    return program
+
+
 def _dispatch(body: Any, args: Sequence[Any], is_static: Sequence[bool], donate: bool) -> Any:
     roots: dict[int, Component] = {}
     arrays = []
@@ -91,11 +101,8 @@ def _dispatch(body: Any, args: Sequence[Any], is_static: Sequence[bool], donate:
             arrays.append(arg)
     graph, nodes = walk(list(roots.values()))
 
-    programs, key = nodes[0]._programs, (body, graph, tuple(sources))
-    if (program := programs.get(key)) is None:
-        if len(programs) >= _MOST_PROGRAMS:
-            programs.pop(next(iter(programs)), None)
-        program = programs[key] = _compile(body, graph, sources, len(roots))
+    key = body, graph, tuple(sources)
+    program = cached_program(nodes[0], key, lambda: _compile(body, graph, sources, len(roots)))
 
     sent, donated = [], {}
     for node, (layout, _) in zip(nodes, graph, strict=True):

@@ -7,6 +7,7 @@ as easy as 1, 2, 3".
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -71,3 +72,9 @@ def stock_key(key: Key) -> Key:
 
 
 _UNROLLED_DTYPE = jax.eval_shape(unrolled_key, jax.ShapeDtypeStruct((2,), np.uint32)).dtype
+
+
+def key_for(function: Callable[..., Any], key: Key) -> Key:
+    """A key to hand to a function: a stock one if a user wrote it, since Haiku takes no other."""
+    is_ours = (getattr(function, "__module__", None) or "").startswith("coaxlike.")
+    return key if is_ours else stock_key(key)

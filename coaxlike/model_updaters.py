@@ -1,0 +1,121 @@
+"""Supervised learning of models of the environment."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+
+from coaxlike._learner import Learner, Metrics, field_of, weighted_mean
+from coaxlike._public import publish
+from coaxlike._transitions import TransitionBatch
+from coaxlike.approximators.features import preprocess
+from coaxlike.approximators.kinds import is_reward_function, is_stochastic, is_transition_model
+from coaxlike.core.methods import compiled
+from coaxlike.regularizers.penalties import Regularizer, check_in_loss
+from coaxlike.typing import Batch, Key, PyTree
+from coaxlike.value_losses import huber
+
+__all__ = ["ModelUpdater"]
+
+
+class ModelUpdater(Learner):
+    """Fits a transition model to a batch's ``S_next``, or a reward function to its ``Rn``.
+
+    Batches should hold single steps. A tracer repeats a terminal row's own ``S`` as its
+    ``S_next`` unless it is given ``s_next``, so give that.
+
+    Args:
+        model: A transition model or a reward function, plain or stochastic.
+        optimizer: An optax optimiser. By default, Adam at 1e-3.
+        loss_function: For a plain model, a function ``(target, prediction, weights)``. By default,
+            :func:`~coaxlike.value_losses.huber`. A stochastic model is fitted by maximum
+            likelihood instead, or by quantile regression if it predicts quantiles.
+        regularizer: For a stochastic model, a penalty on its distribution.
+        axis_name: An axis of ``shard_map`` or ``vmap`` over which each batch is spread.
+
+    >>> import coaxlike, gymnasium, haiku as hk, jax.numpy as jnp, optax
+    >>> def func(S, is_training):
+    ...     return hk.Linear(4, with_bias=False, w_init=jnp.zeros)(S)
+    >>> r = coaxlike.RewardFunction(func, gymnasium.make("FrozenLake-v1"))
+    >>> batch = TransitionBatch.from_single(14, 2, 0.0, r=1.0, done=True, gamma=0.9, s_next=15)
+    >>> _ = ModelUpdater(r, optax.sgd(1.0)).update(batch)
+    >>> float(r(14, 2))
+    1.0
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        optimizer: Any = None,
+        loss_function: Callable[..., jax.Array] | None = None,
+        regularizer: Regularizer | None = None,
+        *,
+        axis_name: Hashable = None,
+    ) -> None:
+        if not (is_transition_model(model) or is_reward_function(model)):
+            raise TypeError(
+                f"model must be a transition model or a reward function, got {type(model).__name__}"
+            )
+        if not (loss_function is None or callable(loss_function)):
+            raise TypeError(f"loss_function must be callable, got {loss_function!r}")
+        check_in_loss(regularizer)
+        if regularizer is not None and not is_stochastic(model):
+            raise TypeError(f"a regularizer needs a stochastic model, got {type(model).__name__}")
+        self.model, self.regularizer = model, regularizer
+        self.loss_function = huber if loss_function is None else loss_function
+        self._start(optimizer, axis_name)
+
+    @property
+    def hyperparams(self) -> dict[str, Any]:
+        """Those of the regularizer, as ``"regularizer"``."""
+        return {"regularizer": {} if self.regularizer is None else self.regularizer.hyperparams}
+
+    def update(self, transition_batch: TransitionBatch) -> Metrics:
+        """Take one gradient step.
+
+        Returns:
+            The metrics: the regularizer's, and ``ModelUpdater/`` followed by ``loss``,
+            ``loss_bare``, ``grads_max`` and ``grads_norm``.
+
+        Raises:
+            ~coaxlike.errors.NonFiniteError: If the loss or a gradient is not finite. Nothing has
+                changed then. Under a JAX transform the step is counted in ``skipped_updates``.
+        """
+        return self._update(transition_batch)
+
+    @compiled
+    def grads_and_metrics(self, transition_batch: TransitionBatch) -> tuple[Any, Any, Metrics]:
+        """The first half of :meth:`update`. Gives ``(grads, function_state, metrics)``."""
+        return self._gradients(transition_batch)[:3]
+
+    @property
+    def _trained(self) -> Any:
+        return self.model
+
+    def _loss(self, params: PyTree, key: Key, batch: TransitionBatch, *args: Any) -> Any:
+        model, (first, second) = self.model, jax.random.split(key)
+        A = field_of(batch, "A", self)
+        output, state = model._evaluate(params, model.function_state, first, batch.S, A, True)
+        loss = self._misfit(output, second, batch)
+        metrics = {self._label("loss_bare"): loss}
+        if self.regularizer is not None:
+            penalty, reported = self.regularizer._assess(output, self.hyperparams["regularizer"])
+            loss, metrics = loss + weighted_mean(batch.W, penalty), {**metrics, **reported}
+        return loss, (state, metrics, None)
+
+    def _misfit(self, output: Batch, key: Key, batch: TransitionBatch) -> jax.Array:
+        model = self.model
+        if is_reward_function(model):
+            target = model._head.backup(jax.lax.stop_gradient(output), 0, batch.Rn)
+            return model._head.loss(target, output, batch.W, self.loss_function)
+        S_next = field_of(batch, "S_next", self)
+        if is_stochastic(model):
+            X = model.proba_dist.preprocess_variate(key, S_next)
+            return -weighted_mean(batch.W, model.proba_dist.log_proba(output, X))
+        targets = jax.tree.leaves(preprocess(model.observation_preprocessor, key, S_next))
+        pairs = zip(targets, jax.tree.leaves(output), strict=True)
+        total = sum(y.size * self.loss_function(y, guess, batch.W) for y, guess in pairs)
+        return total / sum(y.size for y in targets)
+
+
+publish(globals())

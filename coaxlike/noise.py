@@ -1,0 +1,166 @@
+"""Noise on continuous actions, for exploration and for smoothing targets."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium.spaces import Box
+
+from coaxlike._checks import is_eager, require
+from coaxlike._public import publish
+from coaxlike.approximators.examples import space_of
+from coaxlike.core.fields import Number, State
+from coaxlike.core.methods import compiled
+from coaxlike.core.seeding import Seeded
+from coaxlike.ops.arguments import as_array, as_floats
+from coaxlike.typing import Key
+
+__all__ = ["GaussianNoise"]
+
+
+class GaussianNoise(Seeded):
+    r"""Adds independent normal noise to actions, and keeps them in their box.
+
+    .. math:: a' = \operatorname{clip}\bigl(a + h \operatorname{clip}(\sigma z, \pm c),
+        \text{low}, \text{high}\bigr)
+
+    where :math:`h` is the half-width of the box (Fujimoto et al. 2018, *TD3*). Call it to explore,
+    or give it as the ``target_noise`` of :class:`~coaxlike.td_learning.ClippedDoubleQLearning`.
+
+    Args:
+        env: Anything whose ``action_space`` is a bounded ``Box`` of floats.
+        sigma: The standard deviation, in half-widths. It can be assigned at any time.
+        clip: The largest noise :math:`c`, in half-widths. By default there is no limit.
+        random_seed: As for :class:`~coaxlike.V`.
+
+    >>> import gymnasium, numpy as np
+    >>> noise = GaussianNoise(gymnasium.make("Pendulum-v1"), sigma=0.1, random_seed=0)
+    >>> round(float(noise(np.zeros((10_000, 1))).std()), 2)
+    0.2
+    """
+
+    sigma = Number(0)
+    clip = Number(0)
+
+    def __init__(
+        self, env: Any, sigma: float = 0.1, *, clip: float | None = None, random_seed: Any = None
+    ) -> None:
+        space = space_of(env, "action")
+        if not (isinstance(space, Box) and space.is_bounded() and space.low.dtype.kind == "f"):
+            raise TypeError(f"GaussianNoise needs a bounded Box of floats as actions, got {space}")
+        self.action_space, self.sigma = space, sigma
+        self.clip = 1e30 if clip is None else clip
+        self._seed(random_seed, "gaussian noise")
+
+    def __call__(self, a: Any) -> Any:
+        """One action or a batch of them, with noise. An eager call gives a NumPy array."""
+        noisy = self._perturb(as_array(a, "a"))
+        return np.array(noisy, self.action_space.dtype) if is_eager() else noisy
+
+    def function(self, rng: Key, A: Any) -> jax.Array:
+        """As calling the object, but pure."""
+        space, A = self.action_space, as_floats(A)
+        if A.shape[A.ndim - len(space.shape) :] != space.shape:
+            raise ValueError(f"expected actions of shape (..., *{space.shape}), got {A.shape}")
+        noise = jnp.clip(self.sigma * jax.random.normal(rng, A.shape), -self.clip, self.clip)
+        return jnp.clip(A + noise * (space.high / 2 - space.low / 2), space.low, space.high)
+
+    @compiled
+    def _perturb(self, a: Any) -> jax.Array:
+        return self.function(self._next_key(), a)
+
+
+class _Numbers(State):
+    """A number or an array of them."""
+
+    def _accept(self, component: Any, value: Any) -> Any:
+        array = as_array(value, self.name).astype(np.float32)
+        require(array == array, ValueError, f"{self.name} must not be NaN")
+        return array
+
+
+class OrnsteinUhlenbeckNoise(Seeded):
+    r"""Adds noise that is correlated in time to actions (Lillicrap et al. 2016, *DDPG*).
+
+    The noise starts at :math:`\mu`. Each call moves it by
+    :math:`\theta\,(\mu - x) + \sigma z`, adds it to the action, and clips the sum.
+    Every argument but the seed is a number or an array, and can be assigned at any time.
+
+    Args:
+        mu: The level that the noise returns to.
+        sigma: The size of each random move.
+        theta: The strength of the pull towards ``mu``.
+        min_value: The lowest action, if there is one.
+        max_value: The highest action, if there is one.
+        random_seed: As for :class:`~coaxlike.V`.
+
+    >>> noise = OrnsteinUhlenbeckNoise(mu=1.0, sigma=0.0, max_value=2.5)
+    >>> noise([0.0, 2.0]).tolist()
+    [1.0, 2.5]
+    """
+
+    mu, sigma, theta = _Numbers(), _Numbers(), _Numbers()
+    min_value, max_value = _Numbers(), _Numbers()
+    _noise = State(per_device=True)
+    _has_started = State(per_device=True)
+
+    def __init__(
+        self,
+        mu: Any = 0.0,
+        sigma: Any = 1.0,
+        theta: Any = 0.15,
+        min_value: Any = None,
+        max_value: Any = None,
+        random_seed: Any = None,
+    ) -> None:
+        self.mu, self.sigma, self.theta = mu, sigma, theta
+        self.min_value = -np.inf if min_value is None else min_value
+        self.max_value = np.inf if max_value is None else max_value
+        message = "min_value must not exceed max_value, got {got}"
+        require(self.min_value <= self.max_value, ValueError, message, self.min_value)
+        self._noise = self._has_started = None
+        self._seed(random_seed, "ornstein-uhlenbeck noise")
+
+    def allocate(self, env: Any) -> Self:
+        """Make room for the actions of a :class:`~coaxlike.envs.VectorEnv`, as ``scan`` needs.
+
+        Returns:
+            This object.
+        """
+        self._noise = jnp.zeros((env.num_envs, *space_of(env, "action").shape))  # type: ignore[misc]
+        self._has_started = jnp.zeros(env.num_envs, bool)
+        return self
+
+    def reset(self, *, where: Any = True) -> None:
+        """Start again from ``mu``.
+
+        Args:
+            where: After :meth:`allocate`, a flag for each environment, such as ``outcome.done``.
+        """
+        if self._has_started is None or self._has_started.ndim == 0:
+            self._noise = self._has_started = None  # so the next action may have another shape
+        else:
+            self._has_started = jnp.where(where, False, self._has_started)
+
+    def __call__(self, a: Any) -> Any:
+        """The action with noise. An eager call gives a NumPy array of the action's float dtype."""
+        a = as_array(a, "a")
+        noisy = self._perturb(a)
+        return np.array(noisy, a.dtype if a.dtype.kind == "f" else None) if is_eager() else noisy
+
+    @compiled
+    def _perturb(self, a: Any) -> jax.Array:
+        noise = jnp.broadcast_to(self.mu, a.shape)
+        if self._noise is not None:
+            if self._noise.shape != a.shape:
+                raise ValueError(f"expected an action of shape {self._noise.shape}, got {a.shape}")
+            flags = self._has_started
+            noise = jnp.where(jnp.expand_dims(flags, range(flags.ndim, a.ndim)), self._noise, noise)
+        kick = self.sigma * jax.random.normal(self._next_key(), a.shape)
+        self._noise = noise + self.theta * (self.mu - noise) + kick
+        self._has_started = jnp.ones(np.shape(self._has_started), bool)
+        return jnp.clip(a + self._noise, self.min_value, self.max_value)
+
+
+publish(globals())

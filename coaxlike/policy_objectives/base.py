@@ -1,0 +1,153 @@
+"""The loss that every policy objective is turned into."""
+
+import warnings
+from collections.abc import Hashable
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from coaxlike._checks import is_eager
+from coaxlike._learner import Learner, Metrics, check_kind, field_of, weighted_mean
+from coaxlike._transitions import TransitionBatch
+from coaxlike.approximators.policies import Policy
+from coaxlike.core.methods import compiled
+from coaxlike.core.threefry import key_for
+from coaxlike.ops.arguments import as_array
+from coaxlike.regularizers.penalties import Regularizer, check_in_loss
+from coaxlike.typing import Key, PyTree
+
+
+class PolicyObjective(Learner):
+    """The base class of policy objectives. A subclass supplies :meth:`objective_func`.
+
+    The loss is minus the objective, plus the weighted mean of the regularizer's penalty.
+
+    Args:
+        pi: The :class:`~coaxlike.Policy` to train.
+        optimizer: An optax optimiser. By default, Adam at 1e-3.
+        regularizer: A :class:`~coaxlike.regularizers.Regularizer`.
+        axis_name: An axis of ``shard_map`` or ``vmap`` over which each batch is spread. The update
+            is then that for the joined batch.
+
+    >>> import coaxlike, gymnasium, haiku as hk, jax.numpy as jnp, optax
+    >>> class Imitation(PolicyObjective):
+    ...     def objective_func(self, params, state, hyperparams, rng, transition_batch, Adv):
+    ...         S = self.pi.observation_preprocessor(rng, transition_batch.S)
+    ...         A = self.pi.proba_dist.preprocess_variate(rng, transition_batch.A)
+    ...         dist_params, state = self.pi.function(params, state, rng, S, True)
+    ...         log_pi = self.pi.proba_dist.log_proba(dist_params, A)
+    ...         return log_pi.mean(), (dist_params, log_pi, state)
+    >>> def func(S, is_training):
+    ...     return {"logits": hk.Linear(4, w_init=jnp.zeros)(S)}
+    >>> pi = coaxlike.Policy(func, gymnasium.make("FrozenLake-v1"))
+    >>> batch = coaxlike.reward_tracing.TransitionBatch.from_single(0, 3, 0.0, 0.0, True, 0.9)
+    >>> _ = Imitation(pi, optax.sgd(1.0)).update(batch, None)
+    >>> pi.mode(0)
+    3
+    """
+
+    #: Whether the objective needs the batch's ``logP``.
+    REQUIRES_PROPENSITIES: ClassVar[bool | None] = None
+
+    def __init__(
+        self,
+        pi: Policy,
+        optimizer: Any = None,
+        regularizer: Regularizer | None = None,
+        *,
+        axis_name: Hashable = None,
+    ) -> None:
+        check_kind("pi", pi, Policy, "a Policy")
+        check_in_loss(regularizer)
+        self.pi, self.regularizer = pi, regularizer
+        self._start(optimizer, axis_name)
+
+    @property
+    def hyperparams(self) -> dict[str, Any]:
+        """What :meth:`objective_func` needs besides the policy. It may change between calls."""
+        return {"regularizer": {} if self.regularizer is None else self.regularizer.hyperparams}
+
+    def objective_func(
+        self,
+        params: PyTree,
+        state: PyTree,
+        hyperparams: dict[str, Any],
+        rng: Key,
+        transition_batch: TransitionBatch,
+        Adv: Any,
+    ) -> tuple[jax.Array, tuple[PyTree, Any, PyTree]]:
+        """Pure: the number to maximise.
+
+        Returns:
+            ``(objective, (dist_params, log_pi, new state))``, where ``log_pi`` is the policy's
+            log-probability of each of the batch's actions.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define objective_func")
+
+    def update(self, transition_batch: TransitionBatch, Adv: Any) -> Metrics:
+        """Take one gradient step.
+
+        Args:
+            transition_batch: The batch.
+            Adv: The advantage of each row, of shape ``(B,)``. It is not normalised here.
+
+        Returns:
+            The metrics. Each key is the class's name, a slash, and one of ``loss``, ``loss_bare``
+            (without the regularizer), ``kl_div_old`` (the weighted mean of the batch's ``logP``
+            minus the policy's), ``grads_max``, ``grads_norm`` and the regularizer's keys.
+
+        Raises:
+            ~coaxlike.errors.NonFiniteError: If the loss or a gradient is not finite. Nothing has
+                changed then. Under a JAX transform the step is counted in ``skipped_updates``.
+        """
+        logP = getattr(transition_batch, "logP", None)
+        if self.REQUIRES_PROPENSITIES and is_eager() and logP is not None and not np.any(logP):
+            warnings.warn(
+                f"{type(self).__name__} needs the log-probability of each action, but all are 0. "
+                "Get it with pi(s, return_logp=True), and give it to the tracer.",
+                stacklevel=2,
+            )
+        return self._update(transition_batch, None if Adv is None else as_array(Adv, "Adv"))
+
+    @compiled
+    def grads_and_metrics(
+        self, transition_batch: TransitionBatch, Adv: Any
+    ) -> tuple[PyTree, PyTree, Metrics]:
+        """The first half of :meth:`update`. Gives ``(grads, function_state, metrics)``."""
+        return self._gradients(transition_batch, Adv)[:3]
+
+    @property
+    def _trained(self) -> Policy:
+        return self.pi
+
+    def _loss(self, params: PyTree, key: Key, batch: TransitionBatch, *args: Any) -> Any:
+        Adv = None if args[0] is None else jnp.asarray(args[0])
+        if Adv is not None and Adv.shape != batch.W.shape:
+            raise ValueError(f"Adv must have shape {batch.W.shape}, as Rn has, got {Adv.shape}")
+        if self.REQUIRES_PROPENSITIES:
+            field_of(batch, "logP", self)
+        hyperparams, key = self.hyperparams, key_for(self.objective_func, key)
+        objective, (dist_params, log_pi, state) = self.objective_func(
+            params, self.pi.function_state, hyperparams, key, batch, Adv
+        )
+        loss, metrics = -objective, {"loss_bare": -objective}
+        if batch.logP is not None and log_pi is not None:
+            metrics["kl_div_old"] = weighted_mean(batch.W, batch.logP - log_pi)
+        if self.regularizer is not None:
+            penalty, reported = self.regularizer._assess(dist_params, hyperparams["regularizer"])
+            loss, metrics = loss + weighted_mean(batch.W, penalty), {**metrics, **reported}
+        return loss, (state, self._labelled(metrics), None)
+
+    def _forward(
+        self, params: PyTree, state: PyTree, key: Key, batch: TransitionBatch
+    ) -> tuple[PyTree, Any, PyTree]:
+        """The second part of what :meth:`objective_func` returns."""
+        first, second = jax.random.split(key)
+        dist = self.pi.proba_dist
+        dist_params, state = self.pi._evaluate(params, state, first, batch.S, is_training=True)
+        if batch.A is None:
+            return dist_params, None, state
+        X = dist.preprocess_variate(second, batch.A)
+        return dist_params, dist.log_proba(dist_params, X), state

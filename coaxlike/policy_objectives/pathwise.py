@@ -1,0 +1,178 @@
+"""Objectives whose gradient runs through a critic into the policy's action."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from gymnasium.spaces import Discrete
+
+from coaxlike._learner import Metrics, check_kind, weighted_mean
+from coaxlike._transitions import TransitionBatch
+from coaxlike.approximators.action_values import check_critic
+from coaxlike.approximators.heads import per_action
+from coaxlike.approximators.policies import Policy
+from coaxlike.core.methods import compiled
+from coaxlike.policy_objectives.base import PolicyObjective
+from coaxlike.proba_dists.categorical import masked_sum
+from coaxlike.regularizers import Regularizer
+from coaxlike.regularizers.temperature import HasTemperature, sample_with_entropy
+from coaxlike.typing import Batch, Key, PyTree
+
+
+class _CriticObjective(PolicyObjective):
+    def update(self, transition_batch: TransitionBatch, Adv: Any = None) -> Metrics:
+        """As :meth:`PolicyObjective.update`. ``Adv`` is not used."""
+        return super().update(transition_batch, Adv)
+
+    @compiled
+    def grads_and_metrics(
+        self, transition_batch: TransitionBatch, Adv: Any = None
+    ) -> tuple[PyTree, PyTree, Metrics]:
+        """The first half of :meth:`update`. Gives ``(grads, function_state, metrics)``."""
+        return super().grads_and_metrics(transition_batch, Adv)
+
+    def _value(self, q: Any, params: PyTree, state: PyTree, key: Key, S: Batch, X: Batch) -> Any:
+        """A critic's expected returns for the policy's variates or, without them, all actions."""
+        output, _ = q._evaluate(params, state, key, S, X, dist=self.pi.proba_dist)
+        return per_action(q._head.value, output) if X is None else q._head.value(output)
+
+
+class DeterministicPG(_CriticObjective):
+    r"""The deterministic policy gradient (Silver et al. 2014), as in DDPG and TD3.
+
+    It maximises the mean of :math:`q_\text{targ}(s, a)` at the policy's mode :math:`a`. The critic
+    runs in evaluation mode, and gets the action in the form that it is trained on.
+
+    Args:
+        pi: The :class:`~coaxlike.Policy` to train.
+        q_targ: The critic.
+
+    The other arguments are those of :class:`PolicyObjective`.
+
+    >>> import coaxlike, gymnasium, haiku as hk, jax.numpy as jnp, optax
+    >>> env = gymnasium.make("Pendulum-v1")
+    >>> def func(S, is_training):
+    ...     mu = hk.get_parameter("mu", (1, 1), init=jnp.zeros)
+    ...     return {"mu": mu, "logvar": jnp.zeros((1, 1))}
+    >>> pi = coaxlike.Policy(func, env)
+    >>> q = coaxlike.Q(lambda S, A, is_training: -((A[:, 0] - 1) ** 2), env)
+    >>> learner = DeterministicPG(pi, q, optax.sgd(0.5))
+    >>> batch = coaxlike.ops.get_transition_batch(env)
+    >>> batch.W[:] = 1
+    >>> for _ in range(20):
+    ...     _ = learner.update(batch)
+    >>> round(float(pi.mode(batch.S[0])[0]), 3)
+    1.0
+    """
+
+    REQUIRES_PROPENSITIES = False
+
+    def __init__(
+        self,
+        pi: Policy,
+        q_targ: Any,
+        optimizer: Any = None,
+        regularizer: Regularizer | None = None,
+        *,
+        axis_name: Hashable = None,
+    ) -> None:
+        super().__init__(pi, optimizer, regularizer, axis_name=axis_name)
+        self.q_targ = check_critic("q_targ", q_targ, pi.action_space)
+
+    @property
+    def hyperparams(self) -> dict[str, Any]:
+        critic = {"params": self.q_targ.params, "function_state": self.q_targ.function_state}
+        return {**super().hyperparams, "q": critic}
+
+    @compiled
+    def objective_func(
+        self,
+        params: PyTree,
+        state: PyTree,
+        hyperparams: dict[str, Any],
+        rng: Key,
+        transition_batch: TransitionBatch,
+        Adv: Any,
+    ) -> Any:
+        batch, critic, keys = transition_batch, hyperparams["q"], jax.random.split(rng)
+        dist_params, _, _ = aux = self._forward(params, state, keys[0], batch)
+        X = self.pi.proba_dist.mode(dist_params)
+        Q = self._value(
+            self.q_targ, critic["params"], critic["function_state"], keys[1], batch.S, X
+        )
+        return weighted_mean(batch.W, Q), aux
+
+
+class SoftPG(_CriticObjective, HasTemperature):
+    r"""The actor of soft actor-critic (Haarnoja et al. 2018).
+
+    .. math:: \min_j q_j(s, a) - \alpha \log \pi(a|s), \qquad a \sim \pi(\cdot|s)
+
+    The draw is differentiable. With ``Discrete`` actions and a ``temperature``, the expectation
+    is exact instead.
+
+    Args:
+        pi: The :class:`~coaxlike.Policy` to train.
+        q_targ_list: The critics :math:`q_j`.
+        temperature: :math:`\alpha`, as a number or a :class:`~coaxlike.regularizers.Temperature`.
+            By default there is no entropy term, unless ``regularizer`` gives one.
+
+    The other arguments are those of :class:`PolicyObjective`.
+
+    >>> import coaxlike, gymnasium
+    >>> env = gymnasium.make("FrozenLake-v1")
+    >>> q = coaxlike.Q(lambda S, is_training: 4 * S[:, :4], env)
+    >>> pi = coaxlike.Policy(lambda S, is_training: {"logits": 0 * S[:, :4]}, env)
+    >>> batch = coaxlike.reward_tracing.TransitionBatch.from_single(0, 3, 0.0, 1.0, True, 0.9)
+    >>> round(float(SoftPG(pi, [q], temperature=0.5).update(batch)["SoftPG/loss"]), 3)
+    -1.693
+    """
+
+    def __init__(
+        self,
+        pi: Policy,
+        q_targ_list: Sequence[Any],
+        optimizer: Any = None,
+        regularizer: Regularizer | None = None,
+        *,
+        temperature: Any = None,
+        axis_name: Hashable = None,
+    ) -> None:
+        super().__init__(pi, optimizer, regularizer, axis_name=axis_name)
+        check_kind("q_targ_list", q_targ_list, list | tuple, "a list of action-value functions")
+        if not q_targ_list:
+            raise ValueError("q_targ_list must hold at least one critic, got none")
+        space = pi.action_space
+        self.q_targ_list = [check_critic("each of q_targ_list", q, space) for q in q_targ_list]
+        self.temperature = temperature
+
+    @property
+    def hyperparams(self) -> dict[str, Any]:
+        names = "params", "function_state"
+        critics = {name: [getattr(q, name) for q in self.q_targ_list] for name in names}
+        alpha = {} if self._alpha is None else {"temperature": self._alpha}
+        return {**super().hyperparams, "q": critics, **alpha}
+
+    @compiled
+    def objective_func(
+        self,
+        params: PyTree,
+        state: PyTree,
+        hyperparams: dict[str, Any],
+        rng: Key,
+        transition_batch: TransitionBatch,
+        Adv: Any,
+    ) -> Any:
+        batch, critics, alpha = transition_batch, hyperparams["q"], hyperparams.get("temperature")
+        first, second, *keys = jax.random.split(rng, 2 + len(self.q_targ_list))
+        dist_params, _, _ = aux = self._forward(params, state, first, batch)
+        X, entropy = sample_with_entropy(self.pi, dist_params, second)
+        is_exact = alpha is not None and isinstance(self.pi.action_space, Discrete)
+        each = zip(
+            self.q_targ_list, critics["params"], critics["function_state"], keys, strict=True
+        )
+        Q = jnp.stack([self._value(*q, batch.S, None if is_exact else X) for q in each]).min(axis=0)
+        if is_exact:
+            Q = masked_sum(self.pi.proba_dist.mean(dist_params), Q)
+        return weighted_mean(batch.W, Q if alpha is None else Q + alpha * entropy), aux

@@ -1,0 +1,116 @@
+"""Objectives that weigh the log-probabilities of the actions taken by their advantages."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from coaxlike._learner import field_of, weighted_mean
+from coaxlike._transitions import TransitionBatch
+from coaxlike.approximators.policies import Policy
+from coaxlike.core.fields import Number
+from coaxlike.core.methods import compiled
+from coaxlike.policy_objectives.base import PolicyObjective
+from coaxlike.regularizers import Regularizer
+from coaxlike.typing import Key, PyTree
+
+
+class VanillaPG(PolicyObjective):
+    r"""The policy gradient (Williams 1992): maximises the mean of :math:`A \log \pi(a|s)`.
+
+    The arguments are those of :class:`PolicyObjective`.
+
+    >>> import coaxlike, gymnasium, haiku as hk, jax.numpy as jnp, optax
+    >>> def func(S, is_training):
+    ...     return {"logits": hk.Linear(4, with_bias=False, w_init=jnp.zeros)(S)}
+    >>> pi = coaxlike.Policy(func, gymnasium.make("FrozenLake-v1"))
+    >>> batch = coaxlike.reward_tracing.TransitionBatch.from_single(0, 3, 0.0, 1.0, True, 0.9)
+    >>> _ = VanillaPG(pi, optax.sgd(1.0)).update(batch, Adv=batch.Rn)
+    >>> pi.dist_params(0)["logits"].tolist()
+    [-0.25, -0.25, -0.25, 0.75]
+    """
+
+    REQUIRES_PROPENSITIES = False
+
+    @compiled
+    def objective_func(
+        self,
+        params: PyTree,
+        state: PyTree,
+        hyperparams: dict[str, Any],
+        rng: Key,
+        transition_batch: TransitionBatch,
+        Adv: Any,
+    ) -> Any:
+        batch = transition_batch
+        Adv = _advantages(self, batch, Adv)
+        _, log_pi, _ = aux = self._forward(params, state, rng, batch)
+        return weighted_mean(batch.W * Adv, log_pi), aux
+
+
+class PPOClip(PolicyObjective):
+    r"""The clipped objective of proximal policy optimisation (Schulman et al. 2017).
+
+    .. math:: \min\bigl(\rho A, \operatorname{clip}(\rho, 1 - \epsilon, 1 + \epsilon)\, A\bigr),
+        \qquad \rho = \pi(a|s) / e^\text{logP}
+
+    Args:
+        pi: The :class:`~coaxlike.Policy` to train.
+        epsilon: :math:`\epsilon`. It can be assigned at any time.
+
+    The other arguments are those of :class:`PolicyObjective`.
+
+    >>> import coaxlike, gymnasium, math
+    >>> env = gymnasium.make("FrozenLake-v1")
+    >>> pi = coaxlike.Policy(lambda S, is_training: {"logits": 0 * S[:, :4]}, env)
+    >>> batch = coaxlike.reward_tracing.TransitionBatch.from_single(0, 3, math.log(0.1), 1, True, 1)
+    >>> round(float(PPOClip(pi).update(batch, Adv=[1.0])["PPOClip/loss"]), 3)
+    -1.2
+    """
+
+    REQUIRES_PROPENSITIES = True
+    epsilon = Number(0)
+
+    def __init__(
+        self,
+        pi: Policy,
+        optimizer: Any = None,
+        regularizer: Regularizer | None = None,
+        epsilon: float = 0.2,
+        *,
+        axis_name: Hashable = None,
+    ) -> None:
+        self.epsilon = epsilon
+        super().__init__(pi, optimizer, regularizer, axis_name=axis_name)
+
+    @property
+    def hyperparams(self) -> dict[str, Any]:
+        return {**super().hyperparams, "epsilon": self.epsilon}
+
+    @compiled
+    def objective_func(
+        self,
+        params: PyTree,
+        state: PyTree,
+        hyperparams: dict[str, Any],
+        rng: Key,
+        transition_batch: TransitionBatch,
+        Adv: Any,
+    ) -> Any:
+        batch, epsilon = transition_batch, hyperparams["epsilon"]
+        Adv = _advantages(self, batch, Adv)
+        _, log_pi, _ = aux = self._forward(params, state, rng, batch)
+        log_ratio = jnp.where(Adv == 0, 0, log_pi - batch.logP)
+        # Clipping before the exponential keeps a huge ratio, which has no gradient, from being inf.
+        highest = jnp.where(Adv > 0, jnp.log1p(epsilon), jnp.inf)
+        lowest = jnp.where(Adv < 0, jnp.log1p(-jnp.minimum(epsilon, 1)), -jnp.inf)
+        return weighted_mean(batch.W, Adv * jnp.exp(jnp.clip(log_ratio, lowest, highest))), aux
+
+
+def _advantages(objective: PolicyObjective, batch: TransitionBatch, Adv: Any) -> jax.Array:
+    """The advantages, with zero in the rows that have no weight."""
+    field_of(batch, "A", objective)
+    if Adv is None:
+        raise TypeError(f"{type(objective).__name__} needs Adv, the rows' advantages, got None")
+    return jnp.where(batch.W == 0, 0, jnp.asarray(Adv))

@@ -1,0 +1,176 @@
+"""Penalties on the distribution that a function gives for each row."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from coaxlike._learner import Metrics, check_kind
+from coaxlike._transitions import TransitionBatch
+from coaxlike.approximators.action_distributions import ActionDistribution
+from coaxlike.approximators.of_states import StateDistribution
+from coaxlike.core.component import Component
+from coaxlike.core.fields import Number, State
+from coaxlike.core.methods import compiled
+from coaxlike.typing import Key, PyTree
+
+
+class Regularizer(Component):
+    """The base class of penalties. A subclass supplies :meth:`function`, and may supply the rest.
+
+    A policy objective or a model updater adds the penalty to its loss. A TD learner subtracts it
+    from its target.
+
+    Args:
+        f: A function that gives a distribution: a policy, or any ``Stochastic...`` function.
+
+    >>> import coaxlike, gymnasium
+    >>> class SmallLogits(Regularizer):
+    ...     def function(self, dist_params):
+    ...         return (dist_params["logits"] ** 2).sum(axis=1)
+    >>> env = gymnasium.make("FrozenLake-v1")
+    >>> pi = coaxlike.Policy(lambda S, is_training: {"logits": 2 * S[:, :4]}, env)
+    >>> SmallLogits(pi).function(pi.batch_dist_params(0)).tolist()
+    [4.0]
+    """
+
+    #: Whether :meth:`function` needs more than one distribution a row.
+    _spans_steps = False
+
+    def __init__(self, f: Any) -> None:
+        check_kind("f", f, StateDistribution | ActionDistribution, "a stochastic function")
+        self.f = f
+
+    @property
+    def hyperparams(self) -> dict[str, Any]:
+        """The keyword arguments of :meth:`function` and :meth:`metrics_func`."""
+        return {}
+
+    def function(self, dist_params: PyTree, *args: Any, **hyperparams: Any) -> jax.Array:
+        """Pure: the penalty for each row. Shape ``(B,)``."""
+        raise NotImplementedError(f"{type(self).__name__} must define function(dist_params, ...)")
+
+    def metrics_func(self, dist_params: PyTree, *args: Any, **hyperparams: Any) -> Metrics:
+        """Pure: numbers to report."""
+        return {}
+
+    @compiled
+    def batch_eval(
+        self,
+        params: PyTree,
+        hyperparams: dict[str, Any],
+        state: PyTree,
+        rng: Key,
+        transition_batch: TransitionBatch,
+    ) -> tuple[jax.Array, Metrics]:
+        """Pure: the penalties and the metrics for a batch, given the weights and state of ``f``."""
+        takes_actions = isinstance(self.f, ActionDistribution)
+        inputs = (transition_batch.S, transition_batch.A)[: 1 + takes_actions]
+        return self._assess(self.f._evaluate(params, state, rng, *inputs)[0], hyperparams)
+
+    def _assess(self, dist_params: PyTree, hyperparams: dict[str, Any]) -> tuple[Any, Metrics]:
+        return (
+            self.function(dist_params, **hyperparams),
+            self.metrics_func(dist_params, **hyperparams),
+        )
+
+
+def check_in_loss(regularizer: Any) -> None:
+    """Raise unless a regularizer is ``None``, or can be added to a loss."""
+    check_kind("regularizer", regularizer, Regularizer | None, "a Regularizer")
+    if regularizer is not None and regularizer._spans_steps:
+        raise TypeError(
+            f"a {type(regularizer).__name__} sums over later steps, so it serves only as the "
+            "policy_regularizer of a TD learner"
+        )
+
+
+class EntropyRegularizer(Regularizer):
+    r"""The penalty :math:`-\beta\, H[\pi(\cdot|s)]`, which rewards a spread-out distribution.
+
+    Args:
+        f: A policy, or any other function that gives a distribution.
+        beta: The strength :math:`\beta`. It can be assigned at any time.
+
+    >>> import coaxlike, gymnasium
+    >>> env = gymnasium.make("FrozenLake-v1")
+    >>> pi = coaxlike.Policy(lambda S, is_training: {"logits": 0 * S[:, :4]}, env)
+    >>> penalty = EntropyRegularizer(pi).function(pi.batch_dist_params(0), beta=1.0)
+    >>> round(float(penalty[0]), 3)
+    -1.386
+    """
+
+    beta = Number()
+
+    def __init__(self, f: Any, beta: float = 0.001) -> None:
+        super().__init__(f)
+        self.beta = beta
+
+    @property
+    def hyperparams(self) -> dict[str, Any]:
+        return {"beta": self.beta}
+
+    def function(self, dist_params: PyTree, beta: Any) -> jax.Array:  # type: ignore[override]
+        return -beta * self.f.proba_dist.entropy(dist_params)
+
+    def metrics_func(self, dist_params: PyTree, beta: Any) -> Metrics:  # type: ignore[override]
+        return entropy_metrics(beta, self.f.proba_dist.entropy(dist_params))
+
+
+def entropy_metrics(beta: Any, entropies: jax.Array) -> Metrics:
+    return {"EntropyRegularizer/beta": beta, "EntropyRegularizer/entropy": entropies.mean()}
+
+
+class _Priors(State):
+    def _accept(self, component: Any, value: Any) -> PyTree:
+        default = component.f.proba_dist.default_priors
+        leaves, structure = jax.tree.flatten(default if value is None else value)
+        if structure != jax.tree.structure(default):
+            raise TypeError(f"priors must have the structure of {default}, got {structure}")
+
+        def as_batch(leaf: Any, like: jax.Array) -> jax.Array:
+            if jnp.shape(leaf) not in (like.shape, like.shape[1:]):
+                raise ValueError(f"priors must have shape {like.shape}, got {jnp.shape(leaf)}")
+            return jnp.asarray(leaf, like.dtype).reshape(like.shape)
+
+        return structure.unflatten(map(as_batch, leaves, jax.tree.leaves(default)))
+
+
+class KLDivRegularizer(Regularizer):
+    r"""The penalty :math:`\beta\, \mathrm{KL}[\pi(\cdot|s) \,\|\, \pi_\text{prior}]`.
+
+    Args:
+        f: A policy, or any other function that gives a distribution.
+        beta: The strength :math:`\beta`. It can be assigned at any time.
+        priors: The ``dist_params`` of the prior, with a batch axis of 1 or without one. By
+            default, ``f.proba_dist.default_priors``. They can be assigned at any time.
+
+    >>> import coaxlike, gymnasium
+    >>> env = gymnasium.make("FrozenLake-v1")
+    >>> pi = coaxlike.Policy(lambda S, is_training: {"logits": 99 * S[:, :4]}, env)
+    >>> kl = KLDivRegularizer(pi, beta=1.0)
+    >>> round(float(kl.function(pi.batch_dist_params(0), **kl.hyperparams)[0]), 3)
+    1.386
+    """
+
+    beta = Number()
+    priors = _Priors()
+
+    def __init__(self, f: Any, beta: float = 0.001, priors: PyTree = None) -> None:
+        super().__init__(f)
+        self.beta, self.priors = beta, priors
+
+    @property
+    def hyperparams(self) -> dict[str, Any]:
+        return {"beta": self.beta, "priors": self.priors}
+
+    def function(  # type: ignore[override]
+        self, dist_params: PyTree, priors: PyTree, beta: Any
+    ) -> jax.Array:
+        return beta * self.f.proba_dist.kl_divergence(dist_params, priors)
+
+    def metrics_func(  # type: ignore[override]
+        self, dist_params: PyTree, priors: PyTree, beta: Any
+    ) -> Metrics:
+        kl_div = self.f.proba_dist.kl_divergence(dist_params, priors).mean()
+        return {"KLDivRegularizer/beta": beta, "KLDivRegularizer/kl_div": kl_div}

@@ -1,0 +1,140 @@
+"""The weight of the entropy in soft actor-critic, fixed or learned."""
+
+import math
+from collections.abc import Hashable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium.spaces import Box, Discrete, Space
+
+from coaxlike._learner import Learner, Metrics, check_kind, weighted_mean
+from coaxlike._transitions import TransitionBatch
+from coaxlike.approximators.policies import Actor
+from coaxlike.core.component import Component
+from coaxlike.core.fields import Number, checked_number
+from coaxlike.core.methods import compiled
+from coaxlike.core.packing import Weights
+from coaxlike.proba_dists import SquashedNormalDist
+from coaxlike.typing import Batch, Key, PyTree
+
+
+class Temperature(Learner):
+    r"""Learns the weight :math:`\alpha` that holds a policy's entropy at a target.
+
+    It minimises :math:`\log\alpha \cdot (H[\pi(\cdot|s)] - \bar H)` (Haarnoja et al. 2018, *Soft
+    Actor-Critic Algorithms and Applications*). Give it as the ``temperature`` of
+    :class:`~coaxlike.td_learning.SoftClippedDoubleQLearning` and of
+    :class:`~coaxlike.policy_objectives.SoftPG`, and call :meth:`update` beside theirs.
+
+    Args:
+        pi: The policy.
+        initial: The first value of :math:`\alpha`.
+        target_entropy: :math:`\bar H`, in nats. For a ``Box``, by default the paper's -1 a
+            dimension for actions scaled to :math:`[-1, 1]`. For ``Discrete(n)``, by default half
+            of :math:`\log n`. It can be assigned at any time.
+        optimizer: An optax optimiser. By default, Adam at 1e-3.
+        axis_name: An axis of ``shard_map`` or ``vmap`` over which each batch is spread.
+
+    >>> import coaxlike, gymnasium
+    >>> env = gymnasium.make("FrozenLake-v1")
+    >>> pi = coaxlike.Policy(lambda S, is_training: {"logits": 0 * S[:, :4]}, env)
+    >>> temperature = Temperature(pi, initial=0.5)
+    >>> _ = temperature.update(coaxlike.ops.get_transition_batch(env, 8))
+    >>> round(float(temperature.value), 4)  # a uniform policy has entropy to spare
+    0.4995
+    """
+
+    params = Weights()
+    function_state = Weights()
+    target_entropy = Number()
+
+    def __init__(
+        self,
+        pi: Any,
+        *,
+        initial: float = 1.0,
+        target_entropy: float | None = None,
+        optimizer: Any = None,
+        axis_name: Hashable = None,
+    ) -> None:
+        check_kind("pi", pi, Actor, "a policy")
+        self.pi = pi
+        self.target_entropy = _default_target(pi) if target_entropy is None else target_entropy
+        initial = checked_number("initial", initial, 1e-30)
+        self.params = {"log_alpha": jnp.log(jnp.asarray(initial, jnp.float32))}
+        self.function_state = {}
+        self._start(optimizer, axis_name, pi)
+
+    @property
+    def value(self) -> jax.Array:
+        r""":math:`\alpha`."""
+        return jnp.exp(self.params["log_alpha"])
+
+    def update(self, transition_batch: TransitionBatch) -> Metrics:
+        """Take one gradient step on the batch's observations, and give the metrics."""
+        return self._update(transition_batch)
+
+    @compiled
+    def grads_and_metrics(self, transition_batch: TransitionBatch) -> tuple[Any, Any, Metrics]:
+        """The first half of :meth:`update`. Gives ``(grads, function_state, metrics)``."""
+        return self._gradients(transition_batch)[:3]
+
+    @property
+    def _trained(self) -> "Temperature":
+        return self
+
+    def _loss(self, params: PyTree, key: Key, batch: TransitionBatch, *args: Any) -> Any:
+        first, second = jax.random.split(key)
+        dist_params, _ = self.pi._evaluate(self.pi.params, self.pi.function_state, first, batch.S)
+        _, entropies = sample_with_entropy(self.pi, dist_params, second)
+        loss = params["log_alpha"] * weighted_mean(batch.W, entropies - self.target_entropy)
+        metrics = {"value": self.value, "entropy": weighted_mean(batch.W, entropies)}
+        return loss, ({}, self._labelled(metrics), None)
+
+
+def _default_target(pi: Any) -> float:
+    space: Space = pi.action_space
+    if isinstance(space, Discrete):
+        return 0.5 * math.log(space.n)
+    if not isinstance(space, Box):
+        raise ValueError(f"target_entropy has no default for {space}: give one")
+    half_widths = (space.high.astype(float) - space.low)[space.high > space.low] / 2
+    if not isinstance(pi.proba_dist, SquashedNormalDist):  # its density does not know the box
+        return -float(half_widths.size)
+    return float(np.sum(np.log(half_widths) - 1))
+
+
+def sample_with_entropy(pi: Any, dist_params: PyTree, key: Key) -> tuple[Batch, jax.Array]:
+    """Differentiable variates, and for each row an estimate of the entropy with its gradient."""
+    X, logP = pi.proba_dist._sample_with_logp(dist_params, key)
+    # The log-probability of a discrete draw has no useful gradient.
+    return X, -logP if isinstance(pi.action_space, Box) else pi.proba_dist.entropy(dist_params)
+
+
+class HasTemperature(Component):
+    """A learner whose ``temperature`` is ``None``, a number or a :class:`Temperature`."""
+
+    _fixed_temperature = Number(0)
+    _learned_temperature: Temperature | None = None
+
+    @property
+    def temperature(self) -> Any:
+        """The entropy's weight: ``None``, a number or a ``Temperature``. It can be assigned."""
+        return self._learned_temperature or getattr(self, "_fixed_temperature", None)
+
+    @temperature.setter
+    def temperature(self, temperature: Any) -> None:
+        if temperature is None or isinstance(temperature, Temperature):
+            if hasattr(self, "_fixed_temperature"):
+                del self._fixed_temperature
+            self._learned_temperature = temperature
+        else:
+            self._fixed_temperature = checked_number("temperature", temperature, 0)
+            self._learned_temperature = None
+
+    @property
+    def _alpha(self) -> Any:
+        learned = self._learned_temperature
+        return self.temperature if learned is None else learned.value

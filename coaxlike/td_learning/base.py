@@ -1,0 +1,232 @@
+"""The TD loss, which every TD learner applies to a target of its own."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from gymnasium.spaces import Discrete
+
+from coaxlike._learner import (
+    Learner,
+    Metrics,
+    check_batch,
+    check_kind,
+    field_of,
+    weighted_mean,
+)
+from coaxlike._transitions import TransitionBatch
+from coaxlike.approximators.action_values import Q, StochasticQ, check_actions, check_critic
+from coaxlike.approximators.heads import per_action
+from coaxlike.approximators.policies import Actor
+from coaxlike.core.methods import compiled
+from coaxlike.core.threefry import key_for
+from coaxlike.regularizers import Regularizer
+from coaxlike.typing import Batch, Key, PyTree
+from coaxlike.value_losses import huber
+
+LossFunction = Callable[..., jax.Array]
+
+
+class TDLearner(Learner):
+    """Moves a value function towards the target that :meth:`target_func` gives."""
+
+    #: The attributes that hold the functions which a target may use; the trained one comes first.
+    _roles: tuple[str, ...]
+
+    def _configure(
+        self,
+        optimizer: Any,
+        loss_function: LossFunction | None,
+        policy_regularizer: Regularizer | None,
+        raw_td_error: bool,
+        axis_name: Hashable,
+    ) -> None:
+        if not (loss_function is None or callable(loss_function)):
+            raise TypeError(f"loss_function must be callable, got {loss_function!r}")
+        check_kind("policy_regularizer", policy_regularizer, Regularizer | None, "a Regularizer")
+        self.loss_function = huber if loss_function is None else loss_function
+        self.policy_regularizer, self.raw_td_error = policy_regularizer, bool(raw_td_error)
+        self._start(optimizer, axis_name)
+
+    def target_func(
+        self, target_params: PyTree, target_state: PyTree, rng: Key, transition_batch: Any
+    ) -> Batch:
+        """Pure: the target for each row, in the form of the trained network's output."""
+        raise NotImplementedError
+
+    @property
+    def target_params(self) -> dict[str, PyTree]:
+        """The weights that :meth:`target_func` gets, by the names of their functions."""
+        regularizer = self.policy_regularizer
+        hyperparams = None if regularizer is None else regularizer.hyperparams
+        return {**self._gather("params"), "reg_hparams": hyperparams}
+
+    @property
+    def target_function_state(self) -> dict[str, PyTree]:
+        """The function states that :meth:`target_func` gets."""
+        return self._gather("function_state")
+
+    def update(self, transition_batch: TransitionBatch, return_td_error: bool = False) -> Any:
+        """Take one gradient step.
+
+        Returns:
+            The metrics or, with ``return_td_error``, the metrics and :meth:`td_error` from before
+            the step. Each key is the class's name, a slash, and one of ``loss``, ``td_error`` (the
+            weighted mean), ``td_error_targ`` (the same, of online minus target network),
+            ``grads_max`` and ``grads_norm``.
+
+        Raises:
+            ~coaxlike.errors.NonFiniteError: If the loss or a gradient is not finite. Nothing has
+                changed then. Under a JAX transform the step is counted in ``skipped_updates``.
+        """
+        return self._update(transition_batch, per_row=bool(return_td_error))
+
+    @compiled
+    def grads_and_metrics(self, transition_batch: TransitionBatch) -> tuple[Any, Any, Metrics, Any]:
+        """The first half of :meth:`update`: ``(grads, function_state, metrics, td_error)``."""
+        return self._gradients(transition_batch)
+
+    @compiled
+    def td_error(self, transition_batch: TransitionBatch) -> jax.Array:
+        """For each row, minus the slope of the unweighted loss in the prediction. Shape ``(B,)``.
+
+        With the default loss, that is target minus prediction clipped to ``[-1, 1]``. With
+        ``raw_td_error`` it is the plain difference. It is in transformed units, and compares the
+        means of distributions.
+        """
+        check_batch(transition_batch)
+        return self._loss(self._trained.params, self._peek_key(), transition_batch)[1][2]
+
+    @property
+    def _trained(self) -> Any:
+        return getattr(self, self._roles[0])
+
+    @property
+    def _lagging(self) -> Any:
+        """The target network that ``td_error_targ`` compares with."""
+        return getattr(self, self._roles[1])
+
+    def _inputs(self, batch: TransitionBatch) -> tuple[Batch, ...]:
+        return (batch.S,)
+
+    def _gather(self, what: str) -> dict[str, PyTree]:
+        functions = {role.removesuffix("_list"): getattr(self, role) for role in self._roles}
+        functions["reg"] = getattr(self.policy_regularizer, "f", None)
+        return jax.tree.map(lambda f: getattr(f, what), functions)
+
+    def _loss(self, params: PyTree, key: Key, batch: TransitionBatch, *args: Any) -> Any:
+        f, lagging, head = self._trained, self._lagging, self._trained._head
+        keys, inputs, W = jax.random.split(key, 4), self._inputs(batch), batch.W
+        output, state = f._evaluate(params, f.function_state, keys[0], *inputs, is_training=True)
+        target, metrics = self._target(keys[1], keys[2], batch)
+        loss = head.loss(target, output, W, self.loss_function)
+
+        lagged, _ = lagging._evaluate(lagging.params, lagging.function_state, keys[3], *inputs)
+        prediction = head.raw_mean(jax.lax.stop_gradient(output))
+        td_error = self._error(head.raw_mean(target), prediction)
+        gap = self._error(prediction, head.raw_mean(head.adopt(lagged, lagging._head)))
+        metrics |= {"td_error": weighted_mean(W, td_error), "td_error_targ": weighted_mean(W, gap)}
+        return loss, (state, self._labelled(metrics), td_error)
+
+    def _target(self, key: Key, bonus_key: Key, batch: TransitionBatch) -> tuple[Batch, Metrics]:
+        """The target, with the regularizer's bonus."""
+        params, state = self.target_params, self.target_function_state
+        target = self.target_func(params, state, key_for(self.target_func, key), batch)
+        if (regularizer := self.policy_regularizer) is None:
+            return target, {}
+        bonus_key = key_for(regularizer.batch_eval, bonus_key)
+        penalty, metrics = regularizer.batch_eval(
+            params["reg"], params["reg_hparams"], state["reg"], bonus_key, batch
+        )
+        return self._trained._head.backup(target, 1, -penalty), dict(metrics)
+
+    def _error(self, target: jax.Array, prediction: jax.Array) -> jax.Array:
+        if self.raw_td_error:
+            return target - prediction
+        return -len(prediction) * jax.grad(self.loss_function, 1)(target, prediction)
+
+
+class Successors:
+    """Evaluates a learner's functions at the next observations, with the weights of a target.
+
+    Values come back in the form of the trained function's output.
+    """
+
+    def __init__(self, learner: TDLearner, params: PyTree, state: PyTree, key: Key, batch: Any):
+        self.head = learner._trained._head
+        self._learner, self._params, self._state = learner, params, state
+        self._batch, self._key, self._num_keys = batch, key, 0
+
+    def key(self) -> Key:
+        self._num_keys += 1
+        return jax.random.fold_in(self._key, self._num_keys)
+
+    def output(self, role: str, *actions: Batch, index: int | None = None) -> Batch:
+        """What the function in a role gives, or function ``index`` of a list of them."""
+        parts = self._function(role, index), self._params[role], self._state[role]
+        f, params, state = parts if index is None else (parts[0], *(x[index] for x in parts[1:]))
+        S_next = field_of(self._batch, "S_next", self._learner)
+        return f._evaluate(params, state, self.key(), S_next, *actions)[0]
+
+    def values(self, role: str, *actions: Batch, index: int | None = None) -> Batch:
+        """One value a row: that of the observation, or of an action there."""
+        output = self.output(role, *actions, index=index)
+        return self.head.adopt(output, self._function(role, index)._head)
+
+    def all_values(self, role: str, index: int | None = None) -> Batch:
+        """The values of all discrete actions, along axis 1."""
+        other = self._function(role, index)._head
+        return per_action(lambda rows: self.head.adopt(rows, other), self.output(role, index=index))
+
+    def expected(self, all_values: Batch) -> jax.Array:
+        """The expected returns ``(B, n)`` that :meth:`all_values` stands for."""
+        return per_action(self.head.value, all_values)
+
+    def mode(self, index: int | None = None) -> Batch:
+        """The most likely actions of ``pi_targ``."""
+        pi = self._function("pi_targ", index)
+        return pi._head.mode(self.output("pi_targ", index=index), self.key())
+
+    def back_up(self, values: Batch, bonus: Any = None) -> Batch:
+        """The target ``Rn + In * (values + bonus)``."""
+        Rn, In = self._batch.Rn, self._batch.In
+        shift = Rn if bonus is None else Rn + jnp.where(In == 0, 0, In * bonus)
+        return self.head.backup(values, In, shift)
+
+    def _function(self, role: str, index: int | None) -> Any:
+        if index is None:
+            return getattr(self._learner, role)
+        return getattr(self._learner, f"{role}_list")[index]
+
+
+class ActionValueLearner(TDLearner):
+    """A TD learner of an action-value function ``q``, with a target network ``q_targ``."""
+
+    _roles: tuple[str, ...] = ("q", "q_targ")
+
+    def _set_functions(self, q: Any, q_targ: Any) -> None:
+        check_kind("q", q, Q | StochasticQ, "a Q or a StochasticQ")
+        self.q, self.q_targ = q, q if q_targ is None else self._checked_target("q_targ", q, q_targ)
+
+    def _checked_target(self, name: str, q: Any, target: Any) -> Any:
+        q._head.check_adopts(name, check_critic(name, target, q.action_space)._head)
+        return target
+
+    def _checked_policy(self, name: str, pi: Any) -> Any:
+        check_kind(name, pi, Actor, "a policy")
+        check_actions(name, pi, self.q.action_space)
+        return pi
+
+    @property
+    def _is_discrete(self) -> bool:
+        return isinstance(self.q.action_space, Discrete)
+
+    def _require_discrete(self) -> None:
+        if not self._is_discrete:
+            raise NotImplementedError(
+                f"{type(self).__name__} needs Discrete actions, got {self.q.action_space}"
+            )
+
+    def _inputs(self, batch: TransitionBatch) -> tuple[Batch, ...]:
+        return batch.S, field_of(batch, "A", self)

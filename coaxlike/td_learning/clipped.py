@@ -1,0 +1,192 @@
+"""TD learners whose target is the lowest of several estimates."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from coaxlike._learner import check_kind
+from coaxlike.approximators.action_values import check_actions
+from coaxlike.approximators.heads import lowest, per_action
+from coaxlike.core.methods import compiled
+from coaxlike.noise import GaussianNoise
+from coaxlike.proba_dists.categorical import greedy_weights
+from coaxlike.regularizers import Regularizer
+from coaxlike.regularizers.temperature import HasTemperature, sample_with_entropy
+from coaxlike.td_learning.base import ActionValueLearner, LossFunction, Successors
+from coaxlike.typing import Batch, Key, PyTree
+
+
+class _ClippedLearner(ActionValueLearner):
+    _roles = ("q", "q_targ_list", "pi_targ_list")
+
+    def _set_lists(self, q: Any, policies: Any, critics: Any, needs_policy: bool) -> None:
+        self._set_functions(q, None)
+        check_kind("q_targ_list", critics, list | tuple, "a list of action-value functions")
+        self.q_targ_list = [self._checked_target("each of q_targ_list", q, f) for f in critics]
+        needs_policy = needs_policy or not self._is_discrete
+        if needs_policy or policies is not None:
+            check_kind("pi_targ_list", policies, list | tuple, "a list of policies")
+        self.pi_targ_list = [
+            self._checked_policy("each of pi_targ_list", f) for f in policies or ()
+        ]
+        if len(critics) * (len(policies) if needs_policy else 1) < 2:
+            raise ValueError(
+                f"{type(self).__name__} needs at least two estimates to take the lowest of, got "
+                f"{len(critics)} in q_targ_list and {len(self.pi_targ_list)} in pi_targ_list"
+            )
+
+    @property
+    def _lagging(self) -> Any:
+        return self.q_targ_list[0]
+
+    def _all_values(self, after: Successors) -> list[Batch]:
+        return [after.all_values("q_targ", j) for j in range(len(self.q_targ_list))]
+
+    def _greedy_target(self, after: Successors) -> Batch:
+        values = self._all_values(after)
+        choices = [greedy_weights(after.expected(selector)) for selector in values]
+        pairs = [after.head.mix(evaluator, choice) for choice in choices for evaluator in values]
+        return after.back_up(lowest(after.head, pairs))
+
+    def _lowest_at(self, after: Successors, A: Batch) -> Batch:
+        critics = range(len(self.q_targ_list))
+        return lowest(after.head, [after.values("q_targ", A, index=j) for j in critics])
+
+
+class ClippedDoubleQLearning(_ClippedLearner):
+    r"""The critic of TD3 (Fujimoto et al. 2018): the lowest value over selectors and evaluators.
+
+    .. math:: G = R_n + I_n \min_{i, j} q_j(s', a_i)
+
+    For ``Discrete`` actions :math:`a_i` is the best action of :math:`q_i`, and otherwise the mode
+    of :math:`\pi_i`. Make one learner for each critic.
+
+    Args:
+        q: The :class:`~coaxlike.Q` or :class:`~coaxlike.StochasticQ` to train.
+        pi_targ_list: The target policies :math:`\pi_i`, unless the actions are ``Discrete``.
+        q_targ_list: The target networks :math:`q_j`.
+        target_noise: A :class:`~coaxlike.noise.GaussianNoise` for :math:`a_i`: TD3's smoothing.
+
+    The other arguments are those of :class:`SimpleTD`.
+
+    >>> import coaxlike, gymnasium, jax.numpy as jnp
+    >>> from coaxlike.reward_tracing import TransitionBatch
+    >>> env = gymnasium.make("CartPole-v1")
+    >>> q1 = coaxlike.Q(lambda S, A, is_training: A @ jnp.array([0.0, 2.0]), env)
+    >>> q2 = coaxlike.Q(lambda S, A, is_training: A @ jnp.array([0.0, 0.5]), env)
+    >>> batch = TransitionBatch.from_single(jnp.zeros(4), 0, 0.0, 0.0, False, 1.0, jnp.zeros(4))
+    >>> ClippedDoubleQLearning(q1, q_targ_list=[q1, q2]).td_error(batch).tolist()
+    [0.5]
+    """
+
+    def __init__(
+        self,
+        q: Any,
+        pi_targ_list: Sequence[Any] | None = None,
+        q_targ_list: Sequence[Any] | None = None,
+        optimizer: Any = None,
+        loss_function: LossFunction | None = None,
+        policy_regularizer: Regularizer | None = None,
+        *,
+        target_noise: GaussianNoise | None = None,
+        raw_td_error: bool = False,
+        axis_name: Hashable = None,
+    ) -> None:
+        self._set_lists(q, pi_targ_list, q_targ_list, needs_policy=False)
+        check_kind("target_noise", target_noise, GaussianNoise | None, "a GaussianNoise")
+        if target_noise is not None:
+            check_actions("target_noise", target_noise, q.action_space)
+        self.target_noise = target_noise
+        self._configure(optimizer, loss_function, policy_regularizer, raw_td_error, axis_name)
+
+    @compiled
+    def target_func(
+        self, target_params: PyTree, target_state: PyTree, rng: Key, transition_batch: Any
+    ) -> Batch:
+        after = Successors(self, target_params, target_state, rng, transition_batch)
+        if self._is_discrete:
+            return self._greedy_target(after)
+        actions = [after.mode(i) for i in range(len(self.pi_targ_list))]
+        if self.target_noise is not None:
+            actions = [self.target_noise.function(after.key(), A) for A in actions]
+        return after.back_up(lowest(after.head, [self._lowest_at(after, A) for A in actions]))
+
+
+class SoftClippedDoubleQLearning(_ClippedLearner, HasTemperature):
+    r"""The critic of soft actor-critic (Haarnoja et al. 2018), whose next actions are drawn.
+
+    .. math:: G = R_n + I_n \min_{i, j}\bigl(q_j(s', a_i) - \alpha \log \pi_i(a_i|s')\bigr),
+        \qquad a_i \sim \pi_i(\cdot|s')
+
+    With ``Discrete`` actions and a ``temperature``, the expectation over :math:`a_i` is exact
+    (Christodoulou 2019). With ``Discrete`` actions and none, no policy is used, and the target is
+    that of :class:`ClippedDoubleQLearning`.
+
+    Args:
+        q: The :class:`~coaxlike.Q` or :class:`~coaxlike.StochasticQ` to train.
+        pi_targ_list: The policies :math:`\pi_i`.
+        q_targ_list: The target networks :math:`q_j`.
+        temperature: :math:`\alpha`, as a number or a :class:`~coaxlike.regularizers.Temperature`.
+            By default there is no entropy term. A ``policy_regularizer`` adds one of another
+            form: at the row's own observation, and not discounted.
+
+    The other arguments are those of :class:`SimpleTD`.
+
+    >>> import coaxlike, gymnasium
+    >>> from coaxlike.reward_tracing import TransitionBatch
+    >>> env = gymnasium.make("FrozenLake-v1")
+    >>> q = coaxlike.Q(lambda S, is_training: 0 * S[:, :4], env)
+    >>> pi = coaxlike.Policy(lambda S, is_training: {"logits": 0 * S[:, :4]}, env)
+    >>> learner = SoftClippedDoubleQLearning(q, [pi], [q, q.copy()], temperature=0.5)
+    >>> batch = TransitionBatch.from_single(0, 0, 0.0, 0.0, False, 1.0, s_next=4)
+    >>> round(float(learner.td_error(batch)[0]), 3)
+    0.693
+    """
+
+    def __init__(
+        self,
+        q: Any,
+        pi_targ_list: Sequence[Any] | None = None,
+        q_targ_list: Sequence[Any] | None = None,
+        optimizer: Any = None,
+        loss_function: LossFunction | None = None,
+        policy_regularizer: Regularizer | None = None,
+        *,
+        temperature: Any = None,
+        raw_td_error: bool = False,
+        axis_name: Hashable = None,
+    ) -> None:
+        self.temperature = temperature
+        self._set_lists(q, pi_targ_list, q_targ_list, needs_policy=temperature is not None)
+        self._configure(optimizer, loss_function, policy_regularizer, raw_td_error, axis_name)
+
+    @compiled
+    def target_func(
+        self, target_params: PyTree, target_state: PyTree, rng: Key, transition_batch: Any
+    ) -> Batch:
+        after = Successors(self, target_params, target_state, rng, transition_batch)
+        if self._is_discrete and self._alpha is None:
+            return self._greedy_target(after)
+        if not self.pi_targ_list:
+            raise ValueError("a temperature needs a policy in pi_targ_list, got none")
+        targets = []
+        for i, pi in enumerate(self.pi_targ_list):
+            dist_params = after.output("pi_targ", index=i)
+            X, entropy = sample_with_entropy(pi, dist_params, after.key())
+            if self._is_discrete:
+                values = after.head.mix(
+                    self._lowest_of_each(after), pi.proba_dist.mean(dist_params)
+                )
+            else:
+                A = pi.proba_dist.postprocess_variate(after.key(), X, batch_mode=True)
+                values = self._lowest_at(after, A)
+            bonus = None if self._alpha is None else self._alpha * entropy
+            targets.append(after.back_up(values, bonus))
+        return lowest(after.head, targets)
+
+    def _lowest_of_each(self, after: Successors) -> Batch:
+        """For each discrete action, the lowest of the critics' values."""
+        critics = jax.tree.map(lambda *xs: jnp.stack(xs, axis=2), *self._all_values(after))
+        return per_action(after.head.worst, critics)

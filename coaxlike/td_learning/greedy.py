@@ -1,0 +1,187 @@
+"""TD learners whose target takes the best next action, or a soft form of it."""
+
+import warnings
+from collections.abc import Hashable
+from typing import Any
+
+import jax
+
+from coaxlike.core.fields import Number
+from coaxlike.core.methods import compiled
+from coaxlike.proba_dists.categorical import greedy_weights, masked_sum
+from coaxlike.regularizers import Regularizer
+from coaxlike.td_learning.base import ActionValueLearner, LossFunction, Successors
+from coaxlike.typing import Batch, Key, PyTree
+
+
+class _GreedyLearner(ActionValueLearner):
+    _roles = ("q", "q_targ", "pi_targ")
+
+    def _set_policy(self, pi_targ: Any) -> None:
+        if pi_targ is None and not self._is_discrete:
+            raise TypeError(
+                f"{type(self).__name__} needs a pi_targ to pick the best action unless the actions "
+                f"are Discrete, got {self.q.action_space}"
+            )
+        self.pi_targ = None if pi_targ is None else self._checked_policy("pi_targ", pi_targ)
+        if pi_targ is not None and self._is_discrete:
+            warnings.warn("pi_targ is not used, because the actions are Discrete", stacklevel=3)
+
+
+class QLearning(_GreedyLearner):
+    r"""Q-learning, with the target :math:`R_n + I_n \max_a q_\text{targ}(s', a)` (Watkins 1989).
+
+    Args:
+        q: The :class:`~coaxlike.Q` or :class:`~coaxlike.StochasticQ` to train.
+        pi_targ: Unless the actions are ``Discrete``, a policy whose mode stands for the best
+            action, as in DDPG.
+        q_targ: The target network. By default, ``q`` itself.
+
+    The other arguments are those of :class:`SimpleTD`.
+
+    >>> import coaxlike, gymnasium, haiku as hk, jax.numpy as jnp, optax
+    >>> from coaxlike.reward_tracing import TransitionBatch
+    >>> def func(S, is_training):
+    ...     return hk.Linear(4, with_bias=False, w_init=jnp.zeros)(S)
+    >>> q = coaxlike.Q(func, gymnasium.make("FrozenLake-v1"))
+    >>> batch = TransitionBatch.from_single(14, 2, 0.0, r=1.0, done=True, gamma=0.9, s_next=15)
+    >>> metrics = QLearning(q, optimizer=optax.sgd(0.5)).update(batch)
+    >>> float(metrics["QLearning/loss"]), q(14).tolist()
+    (0.5, [0.0, 0.0, 0.5, 0.0])
+    """
+
+    def __init__(
+        self,
+        q: Any,
+        pi_targ: Any = None,
+        q_targ: Any = None,
+        optimizer: Any = None,
+        loss_function: LossFunction | None = None,
+        policy_regularizer: Regularizer | None = None,
+        *,
+        raw_td_error: bool = False,
+        axis_name: Hashable = None,
+    ) -> None:
+        self._set_functions(q, q_targ)
+        self._set_policy(pi_targ)
+        self._configure(optimizer, loss_function, policy_regularizer, raw_td_error, axis_name)
+
+    @compiled
+    def target_func(
+        self, target_params: PyTree, target_state: PyTree, rng: Key, transition_batch: Any
+    ) -> Batch:
+        after = Successors(self, target_params, target_state, rng, transition_batch)
+        if self._is_discrete:
+            return after.back_up(after.head.best(after.all_values("q_targ")))
+        return after.back_up(after.values("q_targ", after.mode()))
+
+
+class DoubleQLearning(_GreedyLearner):
+    r"""Double Q-learning: one network picks the next action and the other values it.
+
+    .. math:: G = R_n + I_n\, q\bigl(s', \arg\max_a q_\text{targ}(s', a)\bigr)
+
+    Args:
+        q: The :class:`~coaxlike.Q` or :class:`~coaxlike.StochasticQ` to train.
+        pi_targ: Unless the actions are ``Discrete``, a policy whose mode is the next action.
+        q_targ: The target network. By default, ``q`` itself.
+        online_selects: Whether to swap the two networks in the formula, which gives Double DQN
+            (van Hasselt et al. 2016).
+
+    The other arguments are those of :class:`SimpleTD`.
+
+    >>> import coaxlike, gymnasium, jax.numpy as jnp
+    >>> from coaxlike.reward_tracing import TransitionBatch
+    >>> env = gymnasium.make("CartPole-v1")
+    >>> q = coaxlike.Q(lambda S, A, is_training: A @ jnp.array([1.0, 2.0]), env)
+    >>> q_targ = coaxlike.Q(lambda S, A, is_training: A @ jnp.array([20.0, 10.0]), env)
+    >>> batch = TransitionBatch.from_single(jnp.zeros(4), 0, 0.0, 1.0, False, 1.0, jnp.zeros(4))
+    >>> DoubleQLearning(q, None, q_targ, raw_td_error=True).td_error(batch).tolist()
+    [1.0]
+    >>> paper = DoubleQLearning(q, None, q_targ, raw_td_error=True, online_selects=True)
+    >>> paper.td_error(batch).tolist()
+    [10.0]
+    """
+
+    def __init__(
+        self,
+        q: Any,
+        pi_targ: Any = None,
+        q_targ: Any = None,
+        optimizer: Any = None,
+        loss_function: LossFunction | None = None,
+        policy_regularizer: Regularizer | None = None,
+        *,
+        online_selects: bool = False,
+        raw_td_error: bool = False,
+        axis_name: Hashable = None,
+    ) -> None:
+        self.online_selects = bool(online_selects)
+        self._set_functions(q, q_targ)
+        self._set_policy(pi_targ)
+        self._configure(optimizer, loss_function, policy_regularizer, raw_td_error, axis_name)
+
+    @compiled
+    def target_func(
+        self, target_params: PyTree, target_state: PyTree, rng: Key, transition_batch: Any
+    ) -> Batch:
+        after = Successors(self, target_params, target_state, rng, transition_batch)
+        selector, evaluator = ("q", "q_targ") if self.online_selects else ("q_targ", "q")
+        if self._is_discrete:
+            choice = greedy_weights(after.expected(after.all_values(selector)))
+            return after.back_up(after.head.mix(after.all_values(evaluator), choice))
+        return after.back_up(after.values(evaluator, after.mode()))
+
+
+class SoftQLearning(ActionValueLearner):
+    r"""Soft Q-learning over ``Discrete`` actions (Haarnoja et al. 2017).
+
+    .. math:: G = R_n + I_n\, \tau \log \sum_a \exp\bigl(q_\text{targ}(s', a) / \tau\bigr)
+
+    That is the mean value under the Boltzmann policy plus :math:`\tau` times its entropy, which
+    is also how it is read for a distributional ``q``.
+
+    Args:
+        q: The :class:`~coaxlike.Q` or :class:`~coaxlike.StochasticQ` to train.
+        q_targ: The target network. By default, ``q`` itself.
+        temperature: :math:`\tau`, in units of the return. It can be assigned at any time.
+
+    The other arguments are those of :class:`SimpleTD`.
+
+    >>> import coaxlike, gymnasium
+    >>> from coaxlike.reward_tracing import TransitionBatch
+    >>> q = coaxlike.Q(lambda S, is_training: 0 * S[:, :4], gymnasium.make("FrozenLake-v1"))
+    >>> batch = TransitionBatch.from_single(0, 0, 0.0, 0.0, False, 1.0, s_next=4)
+    >>> round(float(SoftQLearning(q, temperature=0.5).td_error(batch)[0]), 3)
+    0.693
+    """
+
+    temperature = Number(1e-30)
+
+    def __init__(
+        self,
+        q: Any,
+        q_targ: Any = None,
+        optimizer: Any = None,
+        loss_function: LossFunction | None = None,
+        policy_regularizer: Regularizer | None = None,
+        temperature: float = 1.0,
+        *,
+        raw_td_error: bool = False,
+        axis_name: Hashable = None,
+    ) -> None:
+        self.temperature = temperature
+        self._set_functions(q, q_targ)
+        self._require_discrete()
+        self._configure(optimizer, loss_function, policy_regularizer, raw_td_error, axis_name)
+
+    @compiled
+    def target_func(
+        self, target_params: PyTree, target_state: PyTree, rng: Key, transition_batch: Any
+    ) -> Batch:
+        after = Successors(self, target_params, target_state, rng, transition_batch)
+        values = after.all_values("q_targ")
+        logits = after.expected(values) / self.temperature
+        probabilities = jax.nn.softmax(logits)
+        entropy = -masked_sum(probabilities, jax.nn.log_softmax(logits))
+        return after.back_up(after.head.mix(values, probabilities), self.temperature * entropy)

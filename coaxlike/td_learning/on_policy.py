@@ -1,0 +1,169 @@
+"""TD learners that evaluate a given policy."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import jax.numpy as jnp
+
+from coaxlike._checks import require
+from coaxlike._learner import check_kind, field_of
+from coaxlike.approximators.state_values import StochasticV, V
+from coaxlike.core.methods import compiled
+from coaxlike.regularizers import Regularizer
+from coaxlike.td_learning.base import ActionValueLearner, LossFunction, Successors, TDLearner
+from coaxlike.typing import Batch, Key, PyTree
+
+
+class SimpleTD(TDLearner):
+    r"""TD learning of state values, with the target :math:`R_n + I_n\, v_\text{targ}(s')`.
+
+    Args:
+        v: The :class:`~coaxlike.V` or :class:`~coaxlike.StochasticV` to train.
+        v_targ: The target network. By default, ``v`` itself.
+        optimizer: An optax optimiser. By default, Adam at 1e-3.
+        loss_function: A function ``(target, prediction, weights)``. By default,
+            :func:`~coaxlike.value_losses.huber`. A distribution is trained by its own loss, and
+            then this one shapes only the TD error.
+        policy_regularizer: Its penalty at the row's own observation is subtracted from the target.
+        raw_td_error: Whether the TD error is target minus prediction whatever the loss, as
+            prioritised replay's paper has it.
+        axis_name: An axis of ``shard_map`` or ``vmap`` over which each batch is spread. The update
+            is then that for the joined batch.
+
+    >>> import coaxlike, gymnasium, haiku as hk, jax.numpy as jnp
+    >>> from coaxlike.reward_tracing import TransitionBatch
+    >>> def func(S, is_training):
+    ...     return hk.Linear(1, w_init=jnp.ones)(S).ravel()
+    >>> v = coaxlike.V(func, gymnasium.make("FrozenLake-v1"))
+    >>> batch = TransitionBatch.from_single(0, 1, 0.0, r=1.0, done=False, gamma=0.5, s_next=4)
+    >>> SimpleTD(v).td_error(batch).tolist()
+    [0.5]
+    """
+
+    _roles = ("v", "v_targ")
+
+    def __init__(
+        self,
+        v: Any,
+        v_targ: Any = None,
+        optimizer: Any = None,
+        loss_function: LossFunction | None = None,
+        policy_regularizer: Regularizer | None = None,
+        *,
+        raw_td_error: bool = False,
+        axis_name: Hashable = None,
+    ) -> None:
+        self.v, self.v_targ = v, v if v_targ is None else v_targ
+        for role in self._roles:
+            check_kind(role, getattr(self, role), V | StochasticV, "a V or a StochasticV")
+        v._head.check_adopts("v_targ", self.v_targ._head)
+        self._configure(optimizer, loss_function, policy_regularizer, raw_td_error, axis_name)
+
+    @compiled
+    def target_func(
+        self, target_params: PyTree, target_state: PyTree, rng: Key, transition_batch: Any
+    ) -> Batch:
+        after = Successors(self, target_params, target_state, rng, transition_batch)
+        return after.back_up(after.values("v_targ"))
+
+
+class Sarsa(ActionValueLearner):
+    r"""Evaluates the acting policy, with the target :math:`R_n + I_n\, q_\text{targ}(s', a')`.
+
+    It needs the next action :math:`a'`, also where an episode is truncated: give it to the tracer
+    as ``a_next``.
+
+    Args:
+        q: The :class:`~coaxlike.Q` or :class:`~coaxlike.StochasticQ` to train.
+        q_targ: The target network. By default, ``q`` itself.
+
+    The other arguments are those of :class:`SimpleTD`.
+
+    >>> import coaxlike, gymnasium, jax.numpy as jnp
+    >>> from coaxlike.reward_tracing import TransitionBatch
+    >>> env = gymnasium.make("FrozenLake-v1")
+    >>> q = coaxlike.Q(lambda S, A, is_training: A @ jnp.arange(4.0), env)
+    >>> batch = TransitionBatch.from_single(0, 0, 0.0, 0.0, False, 0.25, s_next=4, a_next=2)
+    >>> Sarsa(q).td_error(batch).tolist()
+    [0.5]
+    """
+
+    def __init__(
+        self,
+        q: Any,
+        q_targ: Any = None,
+        optimizer: Any = None,
+        loss_function: LossFunction | None = None,
+        policy_regularizer: Regularizer | None = None,
+        *,
+        raw_td_error: bool = False,
+        axis_name: Hashable = None,
+    ) -> None:
+        self._set_functions(q, q_targ)
+        self._configure(optimizer, loss_function, policy_regularizer, raw_td_error, axis_name)
+
+    @compiled
+    def target_func(
+        self, target_params: PyTree, target_state: PyTree, rng: Key, transition_batch: Any
+    ) -> Batch:
+        batch = transition_batch
+        if batch.logP_next is not None:
+            require(
+                (batch.logP_next != -jnp.inf) | (batch.In == 0) | (batch.W == 0),
+                ValueError,
+                "Sarsa needs the action at the final observation of a truncated episode. Give it "
+                "to the tracer as a_next, or use ExpectedSarsa, which needs none.",
+            )
+        after = Successors(self, target_params, target_state, rng, batch)
+        return after.back_up(after.values("q_targ", field_of(batch, "A_next", self)))
+
+
+class ExpectedSarsa(ActionValueLearner):
+    r"""Learns the values of a given policy over ``Discrete`` actions.
+
+    .. math:: G = R_n + I_n \sum_a \pi_\text{targ}(a|s')\, q_\text{targ}(s', a)
+
+    For a distributional ``q`` the sum is a mixture.
+
+    Args:
+        q: The :class:`~coaxlike.Q` or :class:`~coaxlike.StochasticQ` to train.
+        pi_targ: The policy to evaluate.
+        q_targ: The target network. By default, ``q`` itself.
+
+    The other arguments are those of :class:`SimpleTD`.
+
+    >>> import coaxlike, gymnasium, jax.numpy as jnp
+    >>> from coaxlike.reward_tracing import TransitionBatch
+    >>> env = gymnasium.make("FrozenLake-v1")
+    >>> q = coaxlike.Q(lambda S, A, is_training: A @ jnp.arange(4.0), env)
+    >>> batch = TransitionBatch.from_single(0, 0, 0.0, 0.0, False, 0.25, s_next=4)
+    >>> ExpectedSarsa(q, coaxlike.EpsilonGreedy(q, epsilon=1.0)).td_error(batch).tolist()
+    [0.375]
+    """
+
+    _roles = ("q", "q_targ", "pi_targ")
+
+    def __init__(
+        self,
+        q: Any,
+        pi_targ: Any,
+        q_targ: Any = None,
+        optimizer: Any = None,
+        loss_function: LossFunction | None = None,
+        policy_regularizer: Regularizer | None = None,
+        *,
+        raw_td_error: bool = False,
+        axis_name: Hashable = None,
+    ) -> None:
+        self._set_functions(q, q_targ)
+        self._require_discrete()
+        self.pi_targ = self._checked_policy("pi_targ", pi_targ)
+        self._configure(optimizer, loss_function, policy_regularizer, raw_td_error, axis_name)
+
+    @compiled
+    def target_func(
+        self, target_params: PyTree, target_state: PyTree, rng: Key, transition_batch: Any
+    ) -> Batch:
+        after = Successors(self, target_params, target_state, rng, transition_batch)
+        probabilities = self.pi_targ.proba_dist.mean(after.output("pi_targ"))
+        return after.back_up(after.head.mix(after.all_values("q_targ"), probabilities))

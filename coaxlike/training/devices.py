@@ -1,0 +1,144 @@
+"""Spreads one agent, or the lanes of a sweep, over the devices of a mesh."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+from coaxlike.core.agent import Agent
+from coaxlike.core.graph import Graph, build, field_paths, leaves_of, walk
+from coaxlike.core.seeding import Seeded
+
+Step = Callable[[Any, Any], tuple[Any, Any]]
+
+_KEY = vars(Seeded)["_key"]
+_STRIDE = np.uint32(0x85EBCA6B)  # odd, so that each device's streams start somewhere else
+
+
+def as_mesh(mesh: Any) -> Mesh:
+    """The same mesh with an automatic axis, under which ordinary code needs no annotations."""
+    if not isinstance(mesh, Mesh):
+        raise TypeError(f"mesh must be a jax.sharding.Mesh, got {type(mesh).__name__}")
+    if len(mesh.axis_names) != 1:
+        raise ValueError(f"mesh must have one axis, got {mesh.axis_names}")
+    return Mesh(mesh.devices, mesh.axis_names)
+
+
+def data_parallel(step: Step, mesh: Mesh) -> Step:
+    """Turn a step function into one that runs on all devices of a mesh, by ``jax.shard_map``.
+
+    The agent keeps its global shapes. Each device gets a share of the environments, with their
+    tracer and replay, and random streams of its own. All else is the same on every device, so
+    learners and normalisers must have been given the mesh's axis as their ``axis_name``.
+
+    Args:
+        step: A function ``(agent, t)`` that returns ``(agent, report)``.
+        mesh: A mesh with one axis. Its devices may belong to several processes.
+
+    Returns:
+        A function like ``step``, for use under ``jit`` or ``scan``. Each array of its report has
+        a new first axis, over the devices.
+
+    >>> import coaxlike, jax
+    >>> mesh = jax.sharding.Mesh(jax.devices()[:1], "devices")
+    >>> def step(agent, t):
+    ...     return agent, agent.env.step(jax.numpy.zeros(agent.env.num_envs, int)).R
+    >>> agent = coaxlike.Agent(env=coaxlike.envs.make("CartPole-v1", num_envs=4))
+    >>> jax.jit(data_parallel(step, mesh))(agent, 0)[1].shape
+    (1, 4)
+    """
+    mesh = as_mesh(mesh)
+    [axis] = mesh.axis_names
+
+    @functools.wraps(step)
+    def parallel_step(agent: Agent, t: Any) -> tuple[Agent, Any]:
+        graph, nodes = walk([agent])
+        _check_axis_names(nodes, axis)
+        values = leaves_of(graph, nodes)
+        specs = _specs(graph, values, mesh, is_sweep=False)
+
+        def on_device(values: list[Any], t: Any) -> tuple[list[Any], Any]:
+            offset = jnp.array([_STRIDE, 0], jnp.uint32) * jax.lax.axis_index(axis).astype("uint32")
+            agent, report = step(build(graph, _on_keys(graph, values, lambda k: k + offset))[0], t)
+            values = values_after(graph, agent)
+            values = _on_keys(graph, values, lambda k: jax.lax.pmax(k - offset, axis))
+            return values, jax.tree.map(lambda x: jnp.asarray(x)[None], report)
+
+        values, report = jax.shard_map(
+            on_device, mesh=mesh, in_specs=(specs, P()), out_specs=(specs, P(axis))
+        )(values, t)
+        return build(graph, values)[0], report
+
+    return parallel_step
+
+
+def place(graph: Graph, values: list[Any], mesh: Mesh, is_sweep: bool) -> list[Any]:
+    """An agent's values, laid out on the devices as a run will leave them."""
+    specs = _specs(graph, values, mesh, is_sweep)
+
+    def put(x: Any, spec: P) -> jax.Array:
+        sharding = NamedSharding(mesh, spec)
+        if getattr(x, "sharding", None) == sharding:
+            return x
+        x = x if isinstance(x, jax.Array) else jnp.asarray(x)
+        if not x.is_fully_addressable:
+            return jax.device_put(x, sharding)
+        return jax.make_array_from_callback(x.shape, sharding, x.__getitem__)
+
+    pairs = zip(values, specs, strict=True)
+    return [jax.tree.map(functools.partial(put, spec=spec), value) for value, spec in pairs]
+
+
+def values_after(graph: Graph, agent: Any) -> list[Any]:
+    """The traced values of the agent that a step has returned, which must still fit its graph."""
+    if not isinstance(agent, Agent):
+        raise TypeError(f"step must return (agent, report), got a {type(agent).__name__} first")
+    now, nodes = walk([agent])
+    if now != graph:
+        raise TypeError(
+            "a compiled step may change only the traced attributes that the agent already has: "
+            "it added, removed or replaced a part or a static attribute. Do that before the run."
+        )
+    return leaves_of(graph, nodes)
+
+
+def fields_of(graph: Graph) -> list[Any]:
+    return [field for layout, _ in graph for _, field in layout.fields]
+
+
+def _on_keys(graph: Graph, values: list[Any], function: Callable[[Any], Any]) -> list[Any]:
+    return [function(x) if f is _KEY else x for f, x in zip(fields_of(graph), values, strict=True)]
+
+
+def _specs(graph: Graph, values: list[Any], mesh: Mesh, is_sweep: bool) -> list[P]:
+    specs = []
+    for field, path, value in zip(fields_of(graph), field_paths(graph), values, strict=True):
+        is_split = is_sweep or (field.per_device and field is not _KEY)
+        for shape in map(jnp.shape, jax.tree.leaves(value)) if is_split else ():
+            if not shape or shape[0] % mesh.size:
+                mend = (
+                    "Give the sweep a multiple of that many lanes along its first axis."
+                    if is_sweep
+                    else "Use a multiple of that many environments, and allocate a replay buffer "
+                    f"with num_shards={mesh.size}."
+                )
+                raise ValueError(
+                    f"agent.{path} has shape {shape}, whose first axis does not divide among "
+                    f"{mesh.size} devices. {mend}"
+                )
+        specs.append(P(*mesh.axis_names) if is_split else P())
+    return specs
+
+
+def _check_axis_names(parts: list[Any], axis: Any) -> None:
+    for part in parts:
+        if not isinstance(part, Agent) and getattr(part, "axis_name", axis) != axis:
+            raise ValueError(
+                f"each device would give the {type(part).__name__} other values. Build it with "
+                f"axis_name={axis!r}, the mesh's axis; it has {part.axis_name!r}."
+            )

@@ -1,0 +1,89 @@
+"""Boils what a step function reports down to one mean for each name."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from coaxlike.core.agent import Maybe
+from coaxlike.envs import Outcome
+
+#: Its mean is the number of environment steps that one call of the step function makes.
+ROWS = "env_steps"
+
+
+def entries(report: Any, name: str = "", mask: Any = True) -> Iterator[tuple[str, Any, Any]]:
+    """Each array in a report, with its name and a mask over its leading axes of what counts."""
+    prefix = f"{name}/" if name else ""
+    if isinstance(report, Maybe):
+        yield from entries(report.value, name, _both(mask, report.ran))
+    elif isinstance(report, Outcome):
+        ended = _both(mask, report.done)
+        yield f"{prefix}episode_return", report.episode_return, ended
+        yield f"{prefix}episode_length", report.episode_length, ended
+        if not name:
+            yield ROWS, report.R.size, True
+    elif isinstance(report, Mapping):
+        for key, value in report.items():
+            yield from entries(value, f"{prefix}{key}", mask)
+    elif isinstance(report, tuple | list):
+        for value in report:
+            yield from entries(value, name, mask)
+    elif isinstance(report, jax.Array | np.ndarray | np.generic | bool | int | float):
+        yield name or "value", report, mask
+    elif report is not None:
+        raise TypeError(
+            "a step function must report numbers, arrays, Outcomes and Maybes, in dicts and "
+            f"tuples, got a {type(report).__name__}" + (f" as {name!r}" if name else "")
+        )
+
+
+def _both(outer: Any, inner: Any) -> Any:
+    return inner if outer is True else _over(outer, np.ndim(inner)) & inner
+
+
+def _over(mask: Any, ndim: int) -> Any:
+    """A mask over leading axes, in a shape that broadcasts."""
+    return mask.reshape(*mask.shape, *[1] * (ndim - mask.ndim)) if np.ndim(mask) else mask
+
+
+def _total(xp: Any, value: Any, mask: Any) -> Any:
+    """The sum of the elements that count, and their number."""
+    value = xp.asarray(value, float)
+    mask = xp.broadcast_to(_over(xp.asarray(mask, bool), value.ndim), value.shape)
+    return xp.stack([xp.where(mask, value, 0).sum(), mask.sum(dtype=value.dtype)])
+
+
+def traced_totals(report: Any) -> dict[tuple[str, ...], jax.Array]:
+    """One step's totals: an array ``(len(names), 2)``, under the tuple of the names."""
+    totals: dict[str, Any] = {}
+    for name, value, mask in entries(report):
+        totals[name] = totals.get(name, 0) + _total(jnp, value, mask)
+    return {tuple(totals): jnp.stack([*totals.values()]) if totals else jnp.zeros((0, 2))}
+
+
+class HostTotals:
+    """The totals of eager steps. Adding is cheap, since the arithmetic waits for the end."""
+
+    def __init__(self) -> None:
+        self._seen: dict[Any, list[tuple[Any, Any]]] = defaultdict(list)
+
+    def add(self, report: Any) -> None:
+        for name, value, mask in entries(report):
+            shapes = getattr(value, "shape", ()), getattr(mask, "shape", ())
+            self._seen[name, shapes].append((value, mask))
+
+    def result(self) -> dict[str, np.ndarray]:
+        totals: dict[str, Any] = {}
+        for (name, _), pairs in self._seen.items():
+            totals[name] = totals.get(name, 0) + _total(np, *zip(*pairs, strict=True))
+        return totals
+
+
+def means(totals: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """From totals ``(..., 2)``, the means, which are NaN where nothing counted."""
+    with np.errstate(invalid="ignore"):
+        return {name: total[..., 0] / total[..., 1] for name, total in totals.items()}
