@@ -76,7 +76,7 @@ class LogTransform(ValueTransform):
             raise TypeError(f"scale must be a number, got {scale!r}")
         if not 0 < float(scale) < math.inf:
             raise ValueError(f"scale must be positive and finite, got {scale!r}")
-        self._scale = float(scale)
+        self._scale: float = float(scale)
         super().__init__(partial(_compress, self._scale), partial(_expand, self._scale))
 
     @property

@@ -62,12 +62,12 @@ class Gymnax(Unpublished, Dynamics):
         self.max_episode_steps = None if limit is None or is_traced(limit) else int(limit)
         leaves, structure = jax.tree.flatten(params)
         self._swept = {i: leaf for i, leaf in enumerate(leaves) if is_traced(leaf)}
-        self._fixed = structure.unflatten(0 if is_traced(leaf) else leaf for leaf in leaves)
+        self._fixed = jax.tree.unflatten(structure, [0 if is_traced(x) else x for x in leaves])
 
     @property
     def params(self) -> Any:
         leaves, structure = jax.tree.flatten(self._fixed)
-        return structure.unflatten(self._swept.get(i, leaf) for i, leaf in enumerate(leaves))
+        return jax.tree.unflatten(structure, [self._swept.get(i, x) for i, x in enumerate(leaves)])
 
     def reset(self, key: Key) -> tuple[PyTree, Observation]:
         observation, state = self.env.reset(key, self.params)

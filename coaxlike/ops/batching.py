@@ -32,7 +32,7 @@ def batch_to_single(pytree: Batch, index: Any = 0) -> PyTree:
         if not getattr(leaf, "shape", ()):
             raise TypeError(f"every leaf must be an array with a batch axis, got {leaf!r}")
     if is_traced(index):
-        return structure.unflatten(_take_rows(leaves, index))
+        return jax.tree.unflatten(structure, _take_rows(leaves, index))
 
     on_device = [leaf for leaf in leaves if isinstance(leaf, jax.Array)]
     for shape in {leaf.shape for leaf in on_device}:
@@ -41,8 +41,8 @@ def batch_to_single(pytree: Batch, index: Any = 0) -> PyTree:
         rows = iter(_take_rows(on_device, index))
     else:
         rows = (leaf[index] for leaf in on_device)
-    return structure.unflatten(
-        [next(rows) if isinstance(x, jax.Array) else x[index] for x in leaves]
+    return jax.tree.unflatten(
+        structure, [next(rows) if isinstance(x, jax.Array) else x[index] for x in leaves]
     )
 
 

@@ -109,7 +109,7 @@ def check_preprocessors(
 
 
 def _agree(a: PyTree, b: PyTree) -> bool:
-    if jax.tree.structure(a) != jax.tree.structure(b):
+    if len({jax.tree.structure(a), jax.tree.structure(b)}) > 1:
         return False
     pairs = zip(*(map(np.asarray, jax.tree.leaves(tree)) for tree in (a, b)), strict=True)
     return all(

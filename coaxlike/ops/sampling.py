@@ -61,7 +61,7 @@ def tree_sample(
         ]
         for i, leaf in zip(on_host, _to_device(fetched), strict=True):
             rows[i] = leaf
-    return structure.unflatten(rows)
+    return jax.tree.unflatten(structure, rows)
 
 
 def _checked_weights(p: Any, population: int, needed: int) -> Any:

@@ -29,7 +29,7 @@ def map_space(f: Callable[..., Any], space: Space, *members: SpaceElement) -> Py
     """
     if isinstance(space, Tuple):
         for x in members:
-            if isinstance(x, Mapping) or not (hasattr(x, "__len__") and getattr(x, "ndim", 1)):
+            if isinstance(x, Mapping) or not hasattr(x, "__len__") or getattr(x, "ndim", 1) == 0:
                 raise TypeError(f"expected a tuple for {space}, got {type(x).__name__}")
             if len(x) != len(space):
                 raise ValueError(f"expected {len(space)} items for {space}, got {len(x)}")
@@ -103,7 +103,9 @@ def _sample(space: Space, generator: np.random.Generator) -> SpaceElement:
 
 
 def _sample_box(space: Box, generator: np.random.Generator) -> np.ndarray:
-    low, high, dtype = space.low, space.high, space.low.dtype
+    low: Any = space.low
+    high: Any = space.high
+    dtype = low.dtype
     # Distances are taken in floats, where they don't wrap, and the limits in the exact dtype.
     far_low, far_high = low.astype(np.float64), high.astype(np.float64)
     is_enormous = far_high / 2 - far_low / 2 > _ENORMOUS / 2

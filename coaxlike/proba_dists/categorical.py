@@ -33,6 +33,9 @@ def greedy_weights(values: Any) -> jax.Array:
 class LogitsDistribution(Distribution):
     """What the distributions with the parameters ``{"logits": (B, n)}`` have in common."""
 
+    _n: int
+    _tau: float
+
     def __init__(self, space: Discrete, tau: float, *arguments: Any) -> None:
         if not isinstance(tau, numbers.Real):
             raise TypeError(f"gumbel_softmax_tau must be a number, got {tau!r}")

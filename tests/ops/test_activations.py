@@ -46,6 +46,10 @@ def test_double_relu_keeps_sign_and_dtype(dtype, x, expected):
     assert_array_equal(double_relu(np.array([x], dtype)), np.array([expected], dtype), strict=True)
 
 
+def test_double_relu_takes_a_list():
+    assert double_relu([-1, 2]).tolist() == [-1, 0, 0, 2]
+
+
 def test_the_slopes_of_the_halves_add_up_to_one():
     slopes = jax.jit(jax.grad(lambda x: double_relu(x).sum()))(np.float32([-1, 0, 1]))
     assert slopes.tolist() == [1, 1, 1]

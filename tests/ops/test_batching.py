@@ -45,6 +45,12 @@ def test_a_list_is_a_tree_and_not_an_array():
     chex.assert_trees_all_equal(got, [jnp.array([1]), jnp.ones((1, 2)), None], strict=True)
 
 
+def test_a_wide_integer_is_narrowed_unless_jax_has_64_bits():
+    assert single_to_batch(np.int64(2**40 + 3)).tolist() == [3]
+    with jax.enable_x64(True):
+        assert single_to_batch(np.int64(2**40 + 3)).tolist() == [2**40 + 3]
+
+
 def test_a_row_of_transitions_keeps_its_class():
     row = batch_to_single(transitions(3), 1)
     assert (type(row), row.idx) == (TransitionBatch, 101)

@@ -24,6 +24,10 @@ def test_the_matrix_is_the_inverse_of_pascals_mirrored(n):
     assert_array_equal(diff_transform_matrix(n), (invpascal(n, "upper") * signs)[::-1, ::-1])
 
 
+def test_a_list_is_an_array_and_an_infinity_spoils_the_other_differences():
+    assert_array_equal(diff_transform([np.inf, 1, 2]), [np.inf, np.nan, np.nan])
+
+
 def test_the_jacobian_is_the_matrix():
     jacobian = jax.jit(jax.jacobian(diff_transform))(np.zeros(3))
     assert jacobian.T.tolist() == [[1, 0, 0], [-2, -1, 0], [1, 1, 1]]

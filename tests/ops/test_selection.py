@@ -32,6 +32,13 @@ def test_values_that_negation_would_wrap():
     assert argmin(KEY, np.uint8([0, 1, 2])) == argmin(KEY, np.int8([-128, 0, 5])) == 0
 
 
+def test_wide_input_is_narrowed_first():
+    assert argmax(KEY, np.int64([2**32, 5])) == 1
+    assert set(argmax(KEY, np.tile([1, 1 + 1e-10], (64, 1))).tolist()) == {0, 1}
+    with jax.enable_x64(True):
+        assert argmax(KEY, np.int64([2**32, 5])) == 0
+
+
 @pytest.mark.parametrize(
     ("select", "row"),
     [

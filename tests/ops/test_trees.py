@@ -36,6 +36,11 @@ def test_tree_ravel():
     assert tree_ravel({}).shape == (0,)
 
 
+def test_tree_ravel_promotes_as_jax_does():
+    assert tree_ravel([np.uint32(4e9), np.int32(1)]).tolist() == [4 * 10**9 - 2**32, 1]
+    assert tree_ravel([np.int32(2**24 + 1), np.float32(1)]).tolist() == [2**24, 1]
+
+
 @pytest.mark.filterwarnings("error")
 def test_merge_dicts_is_shallow_and_warns_of_any_overlap():
     inner = []
