@@ -43,7 +43,8 @@ def test_transitions_are_those_before_gymnax_resets(name, limit):
     np.testing.assert_array_equal(got.truncated, after.time == limit)
     assert (got.truncated & ~got.terminated).any()
     assert got.terminated.any() == (name != "Pendulum-v1")
-    goes_on = (S[1:] == got.S_next[:-1]).reshape(39, 8, -1).all(axis=-1)
+    # gymnax gives the observation twice, and XLA may round the two differently.
+    goes_on = np.isclose(S[1:], got.S_next[:-1], rtol=0, atol=1e-6).reshape(39, 8, -1).all(axis=-1)
     np.testing.assert_array_equal(goes_on, ~got.done[:-1])
     assert np.asarray(S[0, 0]) in env.observation_space
 
