@@ -162,7 +162,7 @@ def _env_sources(env: Any, prefix: str) -> dict[str, _Source]:
                 while label in sources:  # the same wrapper twice
                     label += "'"
                 sources[label] = _numpy_source(value)
-    inner = env._runner if isinstance(env, GymnasiumEnv) else env.unwrapped
+    inner: Any = env._runner if isinstance(env, GymnasiumEnv) else env.unwrapped
     if isinstance(env, GymnasiumEnv) or isinstance(inner, SyncVectorEnv):
         for i, single in enumerate(inner.envs):
             sources |= _env_sources(single, f"{prefix}/{i}")

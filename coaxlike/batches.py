@@ -1,0 +1,196 @@
+"""Cuts data into batches on the host. Under ``jit``, use ``coaxlike.ops.shuffled_epochs``."""
+
+import numbers
+import operator
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from coaxlike._checks import is_traced
+from coaxlike._public import publish
+from coaxlike._transitions import TransitionBatch
+from coaxlike.errors import TraceError
+from coaxlike.experience_replay.base import ReplayBuffer
+from coaxlike.ops.arguments import as_count, as_generator
+from coaxlike.ops.batching import batch_to_single, common_size
+from coaxlike.ops.examples import get_transition_batch
+from coaxlike.typing import Batch
+
+__all__ = ["RandomTransitions", "minibatches", "shard_batch", "stratified_split"]
+
+
+def minibatches(
+    data: Any,
+    batch_size: int | None,
+    *,
+    num_epochs: int = 1,
+    shuffle: bool = True,
+    drop_remainder: bool = False,
+    random_seed: Any = None,
+) -> Iterator[Batch]:
+    """Go through all the rows of a pytree or a replay buffer, in a new order in each epoch.
+
+    Args:
+        data: A pytree of arrays of shape ``(N, ...)``, whose NumPy leaves stay NumPy. Or a replay
+            buffer of one shard: rows are read from it as they are needed, and its priorities and
+            its random stream play no part.
+        batch_size: The rows in a minibatch. ``None`` yields row by row, with no batch axis.
+        num_epochs: The passes over the data.
+        shuffle: If false, rows come in their order, and a buffer's come oldest first.
+        drop_remainder: The rows that don't fill a minibatch make a short last one in each epoch.
+            If true they are left out instead, so that only one shape is compiled.
+        random_seed: An int, or a NumPy generator, which advances.
+
+    >>> import numpy as np
+    >>> [len(batch) for batch in minibatches(np.arange(5), 2, num_epochs=2)]
+    [2, 2, 1, 2, 2, 1]
+    """
+    size, take = _rows_of(data)
+    step = 1 if batch_size is None else as_count(batch_size, "batch_size")
+    if drop_remainder and step > size:
+        raise ValueError(f"batch_size must be at most the {size} rows given, got {batch_size}")
+    epochs, generator = range(as_count(num_epochs, "num_epochs")), as_generator(random_seed)
+
+    def batches() -> Iterator[Batch]:  # nested, so that a mistake is raised by the call itself
+        for _ in epochs:
+            order = generator.permutation(size) if shuffle else np.arange(size)
+            for start in range(0, size - size % step if drop_remainder else size, step):
+                batch = take(order[start : start + step])
+                yield batch_to_single(batch) if batch_size is None else batch
+
+    return batches()
+
+
+def _rows_of(data: Any) -> tuple[int, Callable[[np.ndarray], Batch]]:
+    if not isinstance(data, ReplayBuffer):
+        return common_size(jax.tree.leaves(data)), partial(batch_to_single, data)
+    size = len(data)
+    oldest = int(data._rows.count) - size
+
+    def take(positions: np.ndarray) -> Batch:
+        if len(data) < size:
+            raise RuntimeError("the buffer was cleared while minibatches went through it")
+        return data._rows.take((oldest + positions) % data.capacity)
+
+    return size, take
+
+
+class RandomTransitions:
+    """A stream of made-up transition batches, for timing a learner with no environment.
+
+    It has a length, can be indexed, and gives the same batches each time. Their rows come from a
+    pool that ``coaxlike.ops.get_transition_batch`` makes once, so a batch costs about as much as
+    a sample from a replay buffer.
+
+    Args:
+        env: Any object with an ``observation_space`` and an ``action_space``.
+        batch_size: The rows in a batch.
+        num_batches: The length of the stream.
+        gamma: The discount.
+        random_seed: Fixes the data.
+
+    >>> import gymnasium
+    >>> stream = RandomTransitions(gymnasium.make("CartPole-v1"), batch_size=8, num_batches=100)
+    >>> len(stream), stream[0].S.shape, list(stream) == list(stream)
+    (100, (8, 4), True)
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        batch_size: int,
+        num_batches: int,
+        *,
+        gamma: float = 0.9,
+        random_seed: Any = None,
+    ) -> None:
+        self._batch_size = as_count(batch_size, "batch_size")
+        self._numbers = range(as_count(num_batches, "num_batches", least=0))
+        generator = as_generator(random_seed)
+        self._pool = get_transition_batch(env, max(2 * self._batch_size, 64), gamma, generator)
+        self._seed = int(generator.integers(2**63))
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __getitem__(self, index: int) -> TransitionBatch:
+        generator = np.random.default_rng([self._seed, self._numbers[operator.index(index)]])
+        rows = generator.permutation(self._pool.batch_size)[: self._batch_size]
+        return batch_to_single(self._pool, rows)
+
+    def __iter__(self) -> Iterator[TransitionBatch]:
+        return map(self.__getitem__, self._numbers)
+
+
+def stratified_split(
+    pytree: Batch, labels: Any, test_fraction: float, *, random_seed: Any = None
+) -> tuple[Batch, Batch]:
+    """Split rows at random into ``(train, test)``, each shuffled, keeping each class's share.
+
+    Of a class of ``n`` rows, ``round(test_fraction * n)`` go to the test set.
+
+    Args:
+        pytree: A pytree of arrays of shape ``(N, ...)``, whose NumPy leaves stay NumPy.
+        labels: Each row's class, of shape ``(N,)``: numbers, bools or strings.
+        test_fraction: A number between 0 and 1.
+        random_seed: An int, or a NumPy generator, which advances.
+
+    Raises:
+        ValueError: If a class would be missing from either set.
+
+    >>> import numpy as np
+    >>> labels = np.array([0] * 8 + [1] * 4)
+    >>> train, test = stratified_split(labels, labels, 0.25)
+    >>> np.bincount(train).tolist(), np.bincount(test).tolist()
+    ([6, 3], [2, 1])
+    """
+    size = common_size(jax.tree.leaves(pytree))
+    if is_traced(labels):
+        raise TraceError("the sizes of the sets depend on the labels: split outside the transform")
+    if (labels := np.asarray(labels)).shape != (size,):
+        raise ValueError(f"labels must have shape ({size},), got {labels.shape}")
+    if not isinstance(test_fraction, numbers.Real):
+        raise TypeError(f"test_fraction must be a number, got {test_fraction!r}")
+    if not 0 < float(test_fraction) < 1:
+        raise ValueError(f"test_fraction must lie between 0 and 1, got {test_fraction}")
+    names, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    quotas = np.rint(float(test_fraction) * counts)
+    if len(too_small := np.flatnonzero((quotas == 0) | (quotas == counts))):
+        raise ValueError(
+            f"the class {names.tolist()[too_small[0]]!r} has {counts[too_small[0]]} rows, too few "
+            f"to have some in both sets at a test_fraction of {test_fraction}"
+        )
+    generator = as_generator(random_seed)
+    order = generator.permutation(size)
+    order = order[np.argsort(classes[order], kind="stable")]  # class after class, each shuffled
+    is_test = np.arange(size) < np.repeat(np.cumsum(counts) - counts + quotas, counts)
+    train, test = (generator.permutation(order[mask]) for mask in (~is_test, is_test))
+    return batch_to_single(pytree, train), batch_to_single(pytree, test)
+
+
+def shard_batch(pytree: Batch, mesh: Mesh | None = None) -> Batch:
+    """Give each device an equal run of a batch's rows. The arrays keep their global shapes.
+
+    Args:
+        pytree: A pytree of arrays of shape ``(N, ...)``.
+        mesh: The devices, over all of whose axes the rows are split. By default all devices.
+
+    >>> import jax, numpy as np
+    >>> X = shard_batch(np.zeros((2 * jax.device_count(), 3)))
+    >>> X.addressable_shards[0].data.shape
+    (2, 3)
+    """
+    if mesh is None:
+        mesh = Mesh(np.array(jax.devices()), ("devices",))
+    if not isinstance(mesh, Mesh):
+        raise TypeError(f"mesh must be a jax.sharding.Mesh, got {mesh!r}")
+    if (size := common_size(jax.tree.leaves(pytree))) % mesh.size:
+        raise ValueError(f"{size} rows cannot be split evenly over {mesh.size} devices")
+    return jax.device_put(pytree, NamedSharding(mesh, PartitionSpec(mesh.axis_names)))
+
+
+publish(globals())

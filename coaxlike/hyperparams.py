@@ -1,0 +1,202 @@
+"""Reads and sets the traced numbers of an agent by name. Setting one compiles nothing."""
+
+import difflib
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from optax import InjectStatefulHyperparamsState
+
+from coaxlike._checks import require
+from coaxlike._public import publish
+from coaxlike.core.agent import Agent
+from coaxlike.core.component import Component
+from coaxlike.core.fields import Number, checked_number
+from coaxlike.core.graph import walk
+from coaxlike.objects import find_instances, map_instances
+
+__all__ = ["assign", "read"]
+
+
+class _Setting(NamedTuple):
+    owner: Component
+    value: Any
+    set: Callable[[Any], None]
+    low: float = -np.inf
+    high: float = np.inf
+
+
+def read(agent: Component) -> dict[str, Any]:
+    """The traced numbers of an agent, or of one component, by dotted path.
+
+    They are the attributes declared as a :class:`~coaxlike.core.Number`, the agent's own parts
+    that are one float, and, as ``learner.optimizer.learning_rate``, the numbers that
+    ``optax.inject_hyperparams`` holds and no schedule sets. A shared object has its shortest path.
+
+    Returns:
+        Python numbers, or arrays where they are traced or belong to a sweep.
+
+    >>> from coaxlike import Agent, envs
+    >>> read(Agent(env=envs.make("Pendulum-v1"), tau=0.5))
+    {'env.dynamics.g': 10.0, 'tau': 0.5}
+    """
+    return {name: _plain(setting.value) for name, setting in sorted(_Names(agent).settings.items())}
+
+
+def assign(agent: Component, values: Mapping[Any, Any], *, complete: bool = False) -> None:
+    """Set some of the numbers that :func:`read` lists, in place. If one is refused, none is set.
+
+    Args:
+        agent: An agent, or one component.
+        values: A dict that is nested, or has dotted keys, or both. Any path to a shared object
+            will do. The numbers may be traced.
+        complete: Whether to refuse ``values`` that leave a number out.
+
+    Raises:
+        ValueError: For a number out of its range, or an unknown name. The message gives the
+            nearest known one.
+
+    >>> from coaxlike import Agent, envs
+    >>> agent = Agent(env=envs.make("Pendulum-v1"))
+    >>> assign(agent, {"env": {"dynamics": {"g": 1.6}}})
+    >>> agent.env.dynamics.g
+    1.6
+    """
+    if not isinstance(values, Mapping):
+        raise TypeError(f"values must be a dict, got {type(values).__name__}")
+    names = _Names(agent)
+    settings, numbers = names.settings, {}
+    for given, value in _flattened(values, ""):
+        if (name := names.listed_as(given)) not in settings:
+            raise ValueError(_unknown(given, name, list(settings)))
+        if name in numbers:
+            raise ValueError(f"{name!r} is given twice")
+        numbers[name] = _checked(name, value, settings[name])
+    if complete and (missing := sorted(set(settings) - set(numbers))):
+        raise ValueError(f"values must be complete, but lack {', '.join(missing)}")
+    with ExitStack() as undo:  # a field may have checks of its own
+        for name, number in numbers.items():
+            settings[name].set(number)
+            undo.callback(settings[name].set, settings[name].value)
+        undo.pop_all()
+
+
+class _Names:
+    """The settings by their paths, and the other routes that lead to them."""
+
+    def __init__(self, agent: Component) -> None:
+        if not isinstance(agent, Component):
+            raise TypeError(f"expected an Agent or a component, got {type(agent).__name__}")
+        graph, nodes = walk([agent])
+        self._links = [
+            {_dotted(path): i for path, i in zip(layout.child_paths, children, strict=True)}
+            for layout, children in graph
+        ]
+        self._prefixes = {0: ""}
+        for i, links in enumerate(self._links):
+            for link in sorted(links, key=lambda link: link.count(".")):
+                self._prefixes.setdefault(links[link], self._prefixes[i] + link)
+        self.settings = {
+            self._prefixes[i] + name: setting
+            for i, node in enumerate(nodes)
+            for name, setting in _settings(node).items()
+        }
+
+    def listed_as(self, name: str, i: int = 0) -> str:
+        for link, child in self._links[i].items():
+            if name.startswith(link):
+                return self.listed_as(name.removeprefix(link), child)
+        return self._prefixes[i] + name
+
+
+def _dotted(path: str) -> str:
+    return re.sub(r"\['?(.*?)'?\]", r".\1", path) + "."
+
+
+def _settings(node: Component) -> dict[str, _Setting]:
+    settings: dict[str, _Setting] = {}
+    for name in list(node._traced):
+        if name.lstrip("_") == "optimizer_state":
+            settings |= _injected(node, name)
+        elif isinstance(field := node._field(name), Number) and not name.startswith("_"):
+            setter = partial(setattr, node, name)
+            settings[name] = _Setting(node, getattr(node, name), setter, field.low, field.high)
+        elif isinstance(node, Agent) and _is_one_float(value := getattr(node, name)):
+            settings[name] = _Setting(node, value, partial(_set_part, node, name))
+    return settings
+
+
+def _is_one_float(value: Any) -> bool:
+    is_scalar = getattr(value, "shape", None) == ()
+    return isinstance(value, float) or (is_scalar and jnp.issubdtype(value.dtype, jnp.floating))
+
+
+def _set_part(agent: Component, name: str, number: Any) -> None:
+    setattr(agent, name, jnp.full_like(getattr(agent, name), number))
+
+
+def _injected_states(node: Component, field: str) -> list[Any]:
+    return list(find_instances(getattr(node, field), InjectStatefulHyperparamsState).values())
+
+
+def _injected(node: Component, field: str) -> dict[str, _Setting]:
+    states, settings = _injected_states(node, field), {}
+    for i, state in enumerate(states):
+        for name in state.hyperparams.keys() - state.hyperparams_states.keys():
+            path = f"optimizer.{name}" if len(states) == 1 else f"optimizer.{i}.{name}"
+            setter = partial(_set_injected, node, field, i, name)
+            settings[path] = _Setting(node, state.hyperparams[name], setter)
+    return settings
+
+
+def _set_injected(node: Component, field: str, i: int, name: str, number: Any) -> None:
+    old = _injected_states(node, field)[i].hyperparams
+    new = {**old, name: jnp.full_like(old[name], number)}
+
+    def replace(state: Any) -> Any:
+        return state._replace(hyperparams=new) if state.hyperparams is old else state
+
+    state = map_instances(replace, getattr(node, field), InjectStatefulHyperparamsState)
+    setattr(node, field, state)
+
+
+def _plain(value: Any) -> Any:
+    return value if isinstance(value, jax.core.Tracer) or np.ndim(value) else np.array(value).item()
+
+
+def _flattened(values: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _checked(name: str, value: Any, setting: _Setting) -> Any:
+    setting.owner._guard(name.rpartition(".")[2])
+    if shape := np.shape(setting.value):
+        raise ValueError(f"{name} holds an array of shape {shape}: set a sweep's under jax.vmap")
+    number = checked_number(name, value, setting.low, setting.high)
+    if jnp.issubdtype(jnp.result_type(setting.value), jnp.integer):
+        require(number % 1 == 0, ValueError, f"{name} must be a whole number, got {{got}}", number)
+    return number
+
+
+def _unknown(given: str, name: str, known: list[str]) -> str:
+    message = f"there is no traced number named {given!r}"
+    if nearest := difflib.get_close_matches(name, known, n=1, cutoff=0):
+        message += f"; the nearest is {nearest[0]!r}"
+    if "optimizer" in name or "learning_rate" in name:
+        message += (
+            ". An optimiser's numbers can be set only if optax.inject_hyperparams made it, and "
+            "they are not schedules"
+        )
+    return message
+
+
+publish(globals())
