@@ -34,6 +34,7 @@ from coaxlike.approximators.successor import SuccessorStateQ
 from coaxlike.approximators.transition_models import StochasticTransitionModel, TransitionModel
 from coaxlike.core.agent import Agent
 from coaxlike.utils import render_episode, safe_sample, unvectorize
+from coaxlike.worker import Worker
 
 __version__ = "0.1.0"
 
@@ -52,6 +53,7 @@ __all__ = [
     "SuccessorStateQ",
     "TransitionModel",
     "V",
+    "Worker",
     "core",
     "envs",
     "errors",
