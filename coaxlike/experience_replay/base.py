@@ -25,7 +25,10 @@ class ReplayBuffer(HoldsContents, Seeded):
     _rows: Any  # HostRows or DeviceRows
 
     def __init__(self, capacity: int, random_seed: Any = None) -> None:
-        self._capacity = as_size("capacity", capacity)
+        try:
+            self._capacity = as_size("capacity", capacity)
+        except ValueError as error:
+            raise TypeError(*error.args) from None  # as in coax
         self._seed(random_seed, "replay")
         self._rows = HostRows(self._capacity)
 
@@ -40,7 +43,7 @@ class ReplayBuffer(HoldsContents, Seeded):
 
         Unlike ``len(buffer)``, it works under a JAX transform, where it is a traced int32.
         """
-        self._on_host("size")
+        self._uses_host("size")
         size = self._rows.size
         return size.item() if isinstance(size, np.generic) else size
 
@@ -63,28 +66,28 @@ class ReplayBuffer(HoldsContents, Seeded):
                 f"capacity must divide into num_shards equal parts of at most "
                 f"{LARGEST_WRAPPING_CAPACITY} rows, got {self._capacity} and {num_shards}"
             )
-        self._rows = DeviceRows(no_rows(env_or_batch), capacity, np.zeros(num_shards, np.int32))
+        self._rows = DeviceRows(no_rows(env_or_batch), capacity, int(num_shards))
         return self
 
     def clear(self) -> None:
         """Drop every row. ``idx`` starts again from 0, and the random stream goes on."""
-        self._on_host("clear")
+        self._uses_host("clear")
         self._rows.clear()
 
     def __len__(self) -> int:
         self._refuse_trace("len(buffer)")
-        return self.size
+        return int(self._rows.size)
 
     def __bool__(self) -> bool:
         self._refuse_trace("bool(buffer)")
-        return self.size > 0
+        return bool(self._rows.size)
 
     def __iter__(self) -> Iterator[TransitionBatch]:
         """Yield a NumPy copy of each row as a batch of one: oldest first, shard after shard."""
         self._refuse_trace("iter(buffer)")
         return iter(self._rows)
 
-    def _on_host(self, call: str) -> bool:
+    def _uses_host(self, call: str) -> bool:
         """Whether the rows are on the host, where they must not be used under a transform."""
         if type(self._rows) is not HostRows:
             return False
@@ -102,7 +105,7 @@ class ReplayBuffer(HoldsContents, Seeded):
                 "transform. Use buffer.size of a buffer made with allocate(env), as in "
                 "agent.when(agent.buffer.size >= 1000, learn)."
             )
-        if np.ndim(self.size) if type(self._rows) is DeviceRows else False:
+        if type(self._rows) is DeviceRows and self._rows._counts.ndim > 1:
             raise ValueError(f"{call} needs one buffer, got a sweep of them: use buffer.size")
 
     def _generator(self) -> np.random.Generator:
@@ -128,7 +131,7 @@ class ReplayBuffer(HoldsContents, Seeded):
                 saved = "was" if store is DeviceRows else "was not"
                 raise ValueError(f"the saved buffer {saved} allocated, unlike this one")
             template.check_fits(contents)
-        return store.restored(capacity, contents)
+        return store.restored(capacity, contents, template)
 
 
 def checked_mask(batch: Any, where: Any) -> Any:

@@ -1,20 +1,22 @@
 """A ring of transitions in JAX arrays."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from coaxlike._blocks import aligned_zeros, copy_rows
 from coaxlike._checks import is_traced
 from coaxlike._transitions import TransitionBatch, without_idx
 from coaxlike.core.component import Component
 from coaxlike.core.fields import State, Storage
-from coaxlike.core.methods import compiled, donating
+from coaxlike.core.methods import compiled
 from coaxlike.experience_replay import ring
-from coaxlike.reward_tracing.allocation import conform
+from coaxlike.experience_replay.in_place import as_one_operation, rows_at
+from coaxlike.reward_tracing.allocation import check_structure, conform
 from coaxlike.reward_tracing.contents import Contents
 
 # Leaves of up to this many 32-bit numbers lie side by side in one array of words. A write or a read
@@ -31,19 +33,22 @@ class DeviceRows(Component):
     _counts = State(per_device=True)
     _arrays = Storage(per_device=True)  # the words, and then each leaf that is not among them
 
-    def __init__(self, example: TransitionBatch, capacity: int, counts: np.ndarray) -> None:
+    def __init__(self, example: TransitionBatch, capacity: int, num_shards: int) -> None:
         """``example`` has no rows, and ``capacity`` is that of one shard."""
         self.example, self.capacity = without_idx(example), capacity
-        self._counts, self._arrays = jnp.array(counts, jnp.int32), []
+        self._counts, self._arrays = jnp.zeros(num_shards, jnp.int32), []
         self._make_arrays()  # as a compiled method's result, which the first add need not copy
 
     @compiled
     def _make_arrays(self) -> None:
+        self._arrays = self._blank(jnp.zeros)
+
+    def _blank(self, zeros: Callable[[Any, Any], Any]) -> list[Any]:
         *lanes, num_shards = self._counts.shape
         lead, (places, width) = (*lanes, num_shards * self.capacity), self._places()
         wide = [x for x, place in zip(self._leaves(), places, strict=True) if type(place) is int]
-        words = jnp.zeros((*lead, width), jnp.uint32)
-        self._arrays = [words, *(jnp.zeros((*lead, *x.shape[1:]), x.dtype) for x in wide)]
+        words = zeros((*lead, width), np.uint32)
+        return [words, *(zeros((*lead, *x.shape[1:]), x.dtype) for x in wide)]
 
     def _leaves(self) -> list[np.ndarray]:
         return jax.tree.leaves(self.example)
@@ -107,7 +112,7 @@ class DeviceRows(Component):
         slots = jnp.where(kept, idx % capacity, capacity)
 
         packed = [type(place) is slice for place in self._places()[0]]
-        narrow = [_as_words(x, 1) for x, is_packed in zip(leaves, packed, strict=True) if is_packed]
+        narrow = [_as_words(x) for x, is_packed in zip(leaves, packed, strict=True) if is_packed]
         wide = [x for x, is_packed in zip(leaves, packed, strict=True) if not is_packed]
         words = jnp.concatenate([jnp.zeros((num_rows, 0), jnp.uint32), *narrow], axis=1)
         self._arrays = [
@@ -128,7 +133,16 @@ class DeviceRows(Component):
 
     def take(self, slots: jax.Array) -> TransitionBatch:
         """The rows in some filled slots."""
-        batch = self._unpack([rows_at(array, slots) for array in self._arrays])
+
+        # The counts pass through the read, so that the next write, which needs them, follows it.
+        def read(value: Any) -> Any:
+            return jnp.maximum(value[0], 0), [rows_at(array, slots) for array in self._arrays]
+
+        blank = [
+            jnp.zeros_like(array, shape=(len(slots), *array.shape[1:])) for array in self._arrays
+        ]
+        self._counts, rows = as_one_operation(read, (self._counts, blank))
+        batch = self._unpack(rows)
         batch.idx = ring.idx_at(slots, self.count, self.capacity)
         return batch
 
@@ -152,7 +166,8 @@ class DeviceRows(Component):
             raise ValueError(f"count must have shape {self._counts.shape}, got {saved}")
         *lanes, num_shards = saved
         leaves = jax.tree.leaves_with_path(self.example)
-        given = jax.tree.structure(self.example).flatten_up_to(without_idx(contents["rows"]))
+        given, structure = jax.tree.flatten(without_idx(contents["rows"]))
+        check_structure("rows", jax.tree.structure(self.example), structure)
         for (path, leaf), got in zip(leaves, given, strict=True):
             shape = (*lanes, num_shards * self.capacity, *leaf.shape[1:])
             if (got.shape, got.dtype) != (shape, leaf.dtype):
@@ -162,29 +177,17 @@ class DeviceRows(Component):
                 )
 
     @classmethod
-    def restored(cls, capacity: int, contents: Contents) -> Self:
+    def restored(cls, capacity: int, contents: Contents, template: Self | None) -> Self:
         counts, rows = contents["count"], without_idx(contents["rows"])
+        self = cls.__new__(cls)
+        self.capacity, self._counts = capacity // counts.shape[-1], jnp.array(counts, jnp.int32)
         example = jax.tree.map(lambda x: np.zeros((0, *x.shape[counts.ndim :]), x.dtype), rows)
-        self = cls(example, capacity // counts.shape[-1], counts)
-        for i, leaf in enumerate(jax.tree.leaves(rows)):
-            self._paste({i: leaf})
-            jax.block_until_ready(self._counts)  # one leaf at a time is in transit
+        self.example = example if template is None else template.example  # compiled code stays
+        arrays = self._blank(aligned_zeros)
+        jax.tree.map(copy_rows, rows, self._unpack(arrays))
+        self._arrays = jax.device_put(arrays)
         return self
 
-    @donating
-    def _paste(self, leaf_by_position: dict[int, jax.Array]) -> None:
-        ((i, leaf),), arrays = leaf_by_position.items(), list(self._arrays)
-        if type(place := self._places()[0][i]) is int:
-            arrays[place] = leaf
-        else:
-            arrays[0] = arrays[0].at[..., place].set(_as_words(leaf, self._counts.ndim))
-        self._arrays, self._counts = arrays, self._counts + 0
 
-
-def rows_at(array: jax.Array, *index: jax.Array) -> jax.Array:
-    """``array[index]``, without the arithmetic for indices that are negative or out of range."""
-    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
-def _as_words(leaf: jax.Array, lead: int) -> jax.Array:
-    return leaf.view(jnp.uint32).reshape(*leaf.shape[:lead], math.prod(leaf.shape[lead:]))
+def _as_words(leaf: jax.Array) -> jax.Array:
+    return leaf.view(jnp.uint32).reshape(len(leaf), math.prod(leaf.shape[1:]))

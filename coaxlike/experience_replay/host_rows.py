@@ -6,6 +6,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
+from coaxlike._blocks import copy_rows
 from coaxlike._transitions import TransitionBatch, without_idx
 from coaxlike.experience_replay import ring
 from coaxlike.reward_tracing.allocation import check_structure
@@ -142,7 +143,7 @@ class HostRows:
                 raise ValueError(f"each row of {name} must have shape {shape[1:]}, got {saved[1:]}")
 
     @classmethod
-    def restored(cls, capacity: int, contents: Contents) -> Self:
+    def restored(cls, capacity: int, contents: Contents, template: Self | None) -> Self:
         self = cls(capacity)
         self.count = int(contents["count"])
         if contents["generator"] is not None:
@@ -156,7 +157,7 @@ class HostRows:
         leaves = [refreeze(leaf, seen) for leaf in leaves]
         self._start(structure, list(map(_form, leaves)), [leaf.dtype == object for leaf in leaves])
         for column, leaf in zip(self._columns, leaves, strict=True):
-            column[: self.size] = leaf
+            copy_rows(leaf, column)
         return self
 
 

@@ -43,11 +43,15 @@ class Priorities:
         self.tree = self._empty(self.tree.largest.shape)
 
     def write(self, slots: Any, abs_adv: Any, alpha: Any, epsilon: Any, where: Any = None) -> None:
-        """Give some slots their priorities. Of a slot named twice, the last value holds."""
-        xp, tree = self.xp, self.tree
+        """Give some slots their priorities."""
+        self.tree = self._written(self.tree, slots, abs_adv, alpha, epsilon, where)
+
+    def _written(
+        self, tree: Tree, slots: Any, abs_adv: Any, alpha: Any, epsilon: Any, where: Any
+    ) -> Tree:
+        xp = self.xp
         held = self._put(tree.abs_adv, slots, abs_adv, where)
-        # Read back, so that both arrays agree on which value of a repeated slot has won.
-        priorities = self._priority(self._get(held, slots), alpha, epsilon)
+        priorities = self._priority(abs_adv, alpha, epsilon)
         sums = [self._put(tree.sums[0], slots, priorities, where), *tree.sums[1:]]
         minima, nodes = list(tree.minima), slots
         for k in range(1, len(sums)):
@@ -58,7 +62,7 @@ class Priorities:
                 children = children if k == 1 else self._rows(minima[k - 2], nodes)
                 minima[k - 1] = self._put(minima[k - 1], nodes, self._minima(children))
         written = abs_adv if where is None else xp.where(where, abs_adv, -1)
-        self.tree = Tree(held, sums, minima, xp.maximum(tree.largest, written.max(initial=-1)))
+        return Tree(held, sums, minima, xp.maximum(tree.largest, written.max(initial=-1)))
 
     def recompute(self, alpha: Any, epsilon: Any) -> None:
         """Give every filled slot its priority under new numbers."""
@@ -80,11 +84,11 @@ class Priorities:
         ``uniforms`` has shape ``(num_levels, n)``. With a number of its own for each level, a small
         priority is not lost in the rounding of a large total.
         """
-        xp, tree = self.xp, self.tree
-        slots = self._pick(tree.sums[-1], uniforms[0])
+        tree = self.tree
+        slots, drawn = self._pick(tree.sums[-1], uniforms[0])
         for k, level in enumerate(tree.sums[-2::-1], start=1):
-            slots = slots * self.fan_out + self._pick(self._rows(level, slots), uniforms[k])
-        drawn = xp.maximum(self._get(tree.sums[0], slots), _LEAST)
+            children, drawn = self._pick(self._rows(level, slots), uniforms[k])
+            slots = slots * self.fan_out + children
         top = [tree.sums[0], *tree.minima][-1]
         least = self._minima(top) if self.keeps_minima else drawn.min()
         return slots, (least / drawn) ** beta  # N and the total cancel in the ratio
@@ -144,14 +148,11 @@ class Priorities:
         """Each row's sum. For an exact resume, it must round alike for any number of rows."""
         raise NotImplementedError
 
-    def _pick(self, rows: Any, uniforms: Any) -> Any:
-        """For each uniform, a position of a positive value in its own row, or in the only row."""
+    def _pick(self, rows: Any, uniforms: Any) -> tuple[Any, Any]:
+        """For each uniform, a position in its own row or the only row, and the value there."""
         raise NotImplementedError
 
     def _rows(self, level: Any, nodes: Any) -> Any:
-        raise NotImplementedError
-
-    def _get(self, level: Any, positions: Any) -> Any:
         raise NotImplementedError
 
     def _put(self, level: Any, positions: Any, values: Any, where: Any = None) -> Any:

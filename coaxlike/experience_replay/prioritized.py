@@ -25,7 +25,18 @@ _EMPTY = "cannot sample from an empty buffer: add rows first"
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
-class _InEveryPriority(Number):
+class _NotNegative(Number):
+    def __init__(self) -> None:
+        super().__init__(0)
+
+    def _accept(self, component: Any, value: Any) -> Any:
+        try:
+            return super()._accept(component, value)
+        except ValueError as error:
+            raise TypeError(*error.args) from None  # as in coax
+
+
+class _InEveryPriority(_NotNegative):
     """A number that, when it is assigned, changes the priorities of the rows already held."""
 
     def __set__(self, buffer: Any, value: Any) -> None:
@@ -33,7 +44,7 @@ class _InEveryPriority(Number):
         if old is None or (type(old) is type(new) is float and old == new):
             return buffer._set_traced(self.name, new)
         numbers = {"alpha": buffer.alpha, "epsilon": buffer.epsilon, self.name: new}
-        if buffer._on_host(self.name):
+        if buffer._uses_host(self.name):
             numbers = {name: float(number) for name, number in numbers.items()}
         buffer._priorities.recompute(**numbers)
         return buffer._set_traced(self.name, new)
@@ -71,9 +82,9 @@ class PrioritizedReplayBuffer(ReplayBuffer):
     >>> buffer.update(batch.idx, [0.5, 0.5, 0.5])
     """
 
-    alpha = _InEveryPriority(0)
-    beta = Number(0)
-    epsilon = _InEveryPriority(0)
+    alpha = _InEveryPriority()
+    beta = _NotNegative()
+    epsilon = _InEveryPriority()
 
     _holders = ("_rows", "_priorities")
     _priorities: Any  # HostPriorities or DevicePriorities
@@ -118,7 +129,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
                 nothing can be raised, and the row gets the default instead.
         """
         where = checked_mask(transition_batch, where)
-        on_host = self._on_host("add")
+        on_host = self._uses_host("add")
         if Adv is not None:
             Adv = _magnitudes(Adv, transition_batch.batch_size, where)
         if not on_host:
@@ -145,7 +156,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
                 and the rows mean nothing.
         """
         batch_size = as_count(batch_size, "batch_size")
-        if not self._on_host("sample"):
+        if not self._uses_host("sample"):
             return self._sample(batch_size)
         if not self._rows.count:
             raise ValueError(_EMPTY)
@@ -175,7 +186,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
             ValueError: If an ``Adv`` is not finite, or no row ever had an ``idx``. Under your own
                 JAX transform nothing can be raised, and such rows are passed over instead.
         """
-        on_host, rows = self._on_host("update"), self._rows
+        on_host, rows = self._uses_host("update"), self._rows
         idx = _row_numbers(idx)
         abs_adv = _magnitudes(Adv, len(idx), None)
         require(rows.has_given(idx), ValueError, "no row was ever added with idx {got}", idx)
@@ -203,7 +214,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
             if contents[name].shape != shape:
                 raise ValueError(f"{name} must have shape {shape}, got {contents[name].shape}")
         priorities = store(rows.capacity, 1, self._over_buffer)
-        priorities.restore(*(np.array(contents[name], store.dtype) for name in shapes))
+        priorities.restore(*(np.asarray(contents[name], store.dtype) for name in shapes))
         self._rows, self._priorities = rows, priorities
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from coaxlike.core.component import Component
 from coaxlike.core.fields import Storage
 from coaxlike.core.methods import compiled
-from coaxlike.experience_replay.device_rows import rows_at
-from coaxlike.experience_replay.priorities import Priorities
+from coaxlike.experience_replay.in_place import as_one_operation, rows_at
+from coaxlike.experience_replay.priorities import Priorities, Tree
 
 
 class HostPriorities(Priorities):
@@ -22,18 +22,17 @@ class HostPriorities(Priorities):
     def _totals(self, rows: np.ndarray) -> np.ndarray:
         return np.add.reduce(rows, -1)
 
-    def _pick(self, rows: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+    def _pick(self, rows: np.ndarray, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         # A target is always below the total, and a zero never lifts the running sum above it.
         running = rows.cumsum(1)
         if len(rows) == 1:
-            return running[0].searchsorted(uniforms * running[0, -1], "right")
-        return (running > (uniforms * running[:, -1])[:, None]).argmax(1)
+            picks = running[0].searchsorted(uniforms * running[0, -1], "right")
+            return picks, rows.take(picks)
+        picks = (running > (uniforms * running[:, -1])[:, None]).argmax(1)
+        return picks, rows[np.arange(len(rows)), picks]
 
     def _rows(self, level: np.ndarray, nodes: np.ndarray) -> np.ndarray:
         return level.take(nodes, 0)
-
-    def _get(self, level: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        return level.take(positions)
 
     def _put(self, level: np.ndarray, positions: Any, values: Any, where: Any = None) -> np.ndarray:
         if where is not None:
@@ -52,30 +51,32 @@ class DevicePriorities(Priorities, Component):
     recompute = compiled(Priorities.recompute)
     restore = compiled(Priorities.restore)
 
+    def _written(self, tree: Tree, *args: Any) -> Tree:
+        return as_one_operation(lambda tree: Priorities._written(self, tree, *args), tree)
+
     def _totals(self, rows: jax.Array) -> jax.Array:
         while (half := rows.shape[-1] // 2) > 0:  # XLA may order a reduction as it likes
             rows = rows[..., :half] + rows[..., half:]
         return rows[..., 0]
 
-    def _pick(self, rows: jax.Array, uniforms: jax.Array) -> jax.Array:
-        # A product is faster than cumsum. Neither is sure to be monotonic, so zeros are masked.
-        ones = np.triu(np.ones((rows.shape[1],) * 2, np.float32))
-        running = jnp.where(rows > 0, jnp.matmul(rows, ones, precision="highest"), 0)
+    def _pick(self, rows: jax.Array, uniforms: jax.Array) -> tuple[jax.Array, jax.Array]:
+        # One product gives the running sums, faster than cumsum, and a copy of the values, so that
+        # no read of the level can come after a write. The sums need not be monotonic, so zeros
+        # are masked.
+        identity = np.eye(rows.shape[1], dtype=np.float32)
+        product = jnp.matmul(rows, np.hstack([identity, identity.cumsum(1)]), precision="highest")
+        values, running = jnp.split(product, 2, axis=1)
+        running = jnp.where(values > 0, running, 0)
         targets = uniforms[:, None] * running.max(axis=1, keepdims=True)
-        return jax.lax.argmax(running > targets, 1, np.int32)
+        picks = jax.lax.argmax(running > targets, 1, np.int32)
+        drawn = jnp.where(np.arange(rows.shape[1]) == picks[:, None], values, 0).max(axis=1)
+        return picks, jnp.where(drawn > 0, drawn, 1)  # it is 0 only in an empty buffer
 
     def _rows(self, level: jax.Array, nodes: jax.Array) -> jax.Array:
         return rows_at(level, nodes)
 
-    def _get(self, level: jax.Array, positions: jax.Array) -> jax.Array:
-        return rows_at(level, *_row_and_column(level, positions))
-
     def _put(self, level: jax.Array, positions: Any, values: Any, where: Any = None) -> jax.Array:
         positions = positions if where is None else jnp.where(where, positions, level.size)
-        place = level.at[_row_and_column(level, positions)]
+        width = np.int32(level.shape[1])
+        place = level.at[jax.lax.div(positions, width), jax.lax.rem(positions, width)]
         return place.set(values, mode="drop", wrap_negative_indices=False)
-
-
-def _row_and_column(level: jax.Array, positions: jax.Array) -> tuple[jax.Array, jax.Array]:
-    width = np.int32(level.shape[1])
-    return jax.lax.div(positions, width), jax.lax.rem(positions, width)

@@ -44,7 +44,7 @@ class SimpleReplayBuffer(ReplayBuffer):
             where: Which rows to store: bools of shape ``(batch_size,)``, or one for all.
         """
         where = checked_mask(transition_batch, where)
-        if self._on_host("add"):
+        if self._uses_host("add"):
             self._rows.add(transition_batch, where)
         else:
             self._add(*snapshot((without_idx(transition_batch), where)))
@@ -61,7 +61,7 @@ class SimpleReplayBuffer(ReplayBuffer):
                 be raised, and rows repeat instead.
         """
         batch_size = as_count(batch_size, "batch_size")
-        if not self._on_host("sample"):
+        if not self._uses_host("sample"):
             return self._sample(batch_size)
         if (size := self._rows.size) < batch_size:
             raise ValueError(_TOO_FEW.format(batch_size).format(got=size))

@@ -83,7 +83,7 @@ class Tracer(HoldsContents):
         Raises:
             EpisodeDoneError: If the last episode's transitions have not all been popped.
         """
-        episode = self._on_host("add")
+        episode = self._host_episode("add")
         if episode.ended:
             raise EpisodeDoneError(
                 "the tracer still holds steps of an episode that has ended: take them with pop() "
@@ -102,7 +102,7 @@ class Tracer(HoldsContents):
         Raises:
             InsufficientCacheError: If none is ready, which is when the tracer is falsy.
         """
-        episode = self._on_host("pop")
+        episode = self._host_episode("pop")
         if episode.ready:
             return episode.ready.popleft()
         if not self._can_trace(episode):
@@ -123,16 +123,16 @@ class Tracer(HoldsContents):
 
     def reset(self) -> None:
         """Drop every step that is held."""
-        episode = self._on_host("reset")
+        episode = self._host_episode("reset")
         episode.ready.clear()
         episode.restart()
 
     def __bool__(self) -> bool:
-        episode = self._on_host("bool")
+        episode = self._host_episode("bool")
         return bool(episode.ready) or self._can_trace(episode)
 
     def __len__(self) -> int:
-        episode = self._on_host("len")
+        episode = self._host_episode("len")
         return len(episode.ready) + len(episode.steps)
 
     def _can_trace(self, episode: Episode) -> bool:
@@ -142,7 +142,7 @@ class Tracer(HoldsContents):
         """Remove a step, and give its transition."""
         raise NotImplementedError
 
-    def _on_host(self, call: str) -> Episode:
+    def _host_episode(self, call: str) -> Episode:
         if not is_eager():
             raise TraceError(
                 f"{call}() of a {type(self).__name__} works on the host, and not under a JAX "
@@ -153,7 +153,7 @@ class Tracer(HoldsContents):
 
     def _cut_episodes(self) -> None:
         """End the episode in progress, so that no transition joins it to the next step added."""
-        episode = self._on_host("_cut_episodes")
+        episode = self._host_episode("_cut_episodes")
         if episode.steps and not episode.ended:
             # Nothing is known to follow the newest step, so it serves only as a successor.
             episode.final, episode.ended = episode.steps.pop(), True

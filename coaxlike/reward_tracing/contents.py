@@ -8,10 +8,13 @@ put the rest together.
 import json
 from collections import OrderedDict
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import jax
 import numpy as np
 
+from coaxlike._blocks import blocks
 from coaxlike._transitions import TransitionBatch
 from coaxlike.core.component import Component
 from coaxlike.ops.arguments import is_numeric
@@ -41,11 +44,11 @@ class HoldsContents(Component):
         """Check the contents, and only then put them in new holders."""
         raise NotImplementedError
 
-    def _export(self) -> dict[str, np.ndarray]:
-        """The contents as numeric arrays, which may be views and need not be contiguous."""
+    def _export(self) -> dict[str, Any]:
+        """The contents as numeric arrays, which may be views, or can be read only in blocks."""
         return _Encoder().encode(self._contents())
 
-    def _import(self, arrays: Mapping[str, np.ndarray]) -> None:
+    def _import(self, arrays: Mapping[str, Any]) -> None:
         """Take the contents that :meth:`_export` gave. Call it on a shallow copy of a template."""
         name = type(self).__name__
         try:
@@ -66,16 +69,28 @@ class HoldsContents(Component):
         self._restore(state["contents"])
 
 
+@dataclass
+class _Stacked:
+    """Frames as one array, of which only a block at a time is ever made."""
+
+    frames: list[np.ndarray]
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    def __getitem__(self, block: slice) -> np.ndarray:
+        return np.array(self.frames[block], self.dtype)
+
+
 class _Encoder:
     def __init__(self) -> None:
-        self.arrays: dict[str, np.ndarray] = {}
+        self.arrays: dict[str, Any] = {}
         # For each shape and dtype: the distinct frames, and their positions by identity.
         self.pools: dict[Any, tuple[list[np.ndarray], dict[Any, int]]] = {}
 
-    def encode(self, contents: Contents) -> dict[str, np.ndarray]:
+    def encode(self, contents: Contents) -> dict[str, Any]:
         structure = {name: self.describe(tree, name) for name, tree in contents.items()}
-        for i, ((_, dtype), (frames, _)) in enumerate(self.pools.items()):
-            self.arrays[f"frames[{i}]"] = np.array(frames, dtype)
+        for i, ((shape, dtype), (frames, _)) in enumerate(self.pools.items()):
+            self.arrays[f"frames[{i}]"] = _Stacked(frames, (len(frames), *shape), dtype)
         return {**self.arrays, "structure": np.frombuffer(json.dumps(structure).encode(), np.uint8)}
 
     def describe(self, node: Any, name: str) -> Any:
@@ -112,19 +127,21 @@ class _Encoder:
 
 
 class _Decoder:
-    def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
+    def __init__(self, arrays: Mapping[str, Any]) -> None:
         self.arrays = arrays
         self.pools: dict[str, np.ndarray] = {}
 
     def decode(self) -> Contents:
-        structure = json.loads(self.arrays["structure"].tobytes())
-        return {name: self.build(described) for name, described in structure.items()}
+        structure = json.loads(np.asarray(self.arrays["structure"]).tobytes())
+        contents = {name: self.build(described) for name, described in structure.items()}
+        # A buffer's rows can be most of the memory, so the buffer reads those a block at a time.
+        return {k: x if k == "rows" else jax.tree.map(np.asarray, x) for k, x in contents.items()}
 
     def build(self, described: Any) -> Any:
         if described is None:
             return None
         if "frames" in described:
-            return self.pool(described["frames"])[self.arrays[described["array"]]]
+            return self.pool(described["frames"])[np.asarray(self.arrays[described["array"]])]
         if "array" in described:
             return self.arrays[described["array"]]
         kind = {label: kind for kind, label in _CONTAINERS.items()}[described["container"]]
@@ -137,5 +154,6 @@ class _Decoder:
         if name not in self.pools:
             # Each frame gets memory of its own, to be freed when its last row is overwritten.
             stacked = self.arrays[name]
-            self.pools[name] = np.fromiter(map(frozen_copy, stacked), object, len(stacked))
+            frames = (frozen_copy(frame) for block in blocks(stacked) for frame in stacked[block])
+            self.pools[name] = np.fromiter(frames, object, len(stacked))
         return self.pools[name]

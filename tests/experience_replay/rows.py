@@ -1,0 +1,40 @@
+"""Batches whose every field says which row it belongs to."""
+
+from collections import defaultdict
+
+import numpy as np
+import pytest
+
+from coaxlike.reward_tracing import TransitionBatch
+
+each_store = pytest.mark.parametrize("store", ["host", "device"])
+_PROGRAMS, _EXAMPLES = defaultdict(dict), {}
+
+
+def rows(numbers, xp=np):
+    i = xp.asarray(numbers, np.int32)
+    x = i.astype(np.float32)
+    S = {"x": xp.stack([x, -x], axis=1), "odd": i % 2 == 1}
+    return TransitionBatch(S, i, -x, x, x * 0, S, W=x * 0 + 1)
+
+
+def new(cls, store, capacity, **kwargs):
+    buffer = cls(capacity, **{"random_seed": 0, **kwargs})
+    if store == "host":
+        return buffer
+    buffer.allocate(rows([]))
+    # Buffers share their compiled methods, as copies do, so that the tests compile each once.
+    buffer._programs, buffer._rows._programs = _PROGRAMS[cls, capacity], _PROGRAMS[capacity]
+    buffer._rows.example = _EXAMPLES.setdefault("rows", buffer._rows.example)
+    return buffer
+
+
+def held(buffer):
+    return [row.A.item() for row in buffer]
+
+
+def assert_whole(batch):
+    """Each row is the one that its idx names, if the rows were added in order from 0."""
+    expected = rows(batch.idx)
+    expected.W, expected.idx = batch.W, batch.idx
+    assert batch == expected
