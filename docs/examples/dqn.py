@@ -1,0 +1,74 @@
+"""DQN (Mnih et al. 2015), with n-step returns and a slowly moving target network."""
+
+import argparse
+
+import haiku as hk
+import optax
+
+import coaxlike
+from coaxlike import envs, training
+from coaxlike.experience_replay import SimpleReplayBuffer
+from coaxlike.reward_tracing import NStep
+from coaxlike.schedules import StepwiseLinearFunction
+from coaxlike.td_learning import QLearning
+from coaxlike.value_losses import mse
+
+WARM_UP = 1_000
+
+
+def make(env, seed, num_steps, learning_rate=1e-3, n=5, tau=0.01, gamma=0.99):
+    def network(S, is_training):
+        return hk.nets.MLP([64, 64, env.action_space.n])(S)
+
+    q = coaxlike.Q(network, env, random_seed=seed)
+    q_targ = q.copy()
+    optimizer = optax.adam(StepwiseLinearFunction((0, learning_rate), (num_steps, 0)))
+    return coaxlike.Agent(
+        env=env,
+        q=q,
+        q_targ=q_targ,
+        tau=tau,
+        pi=coaxlike.EpsilonGreedy(q),
+        epsilon=StepwiseLinearFunction((0, 1.0), (num_steps / 5, 0.05)),
+        learner=QLearning(q, q_targ=q_targ, optimizer=optimizer, loss_function=mse),
+        tracer=NStep(n=n, gamma=gamma).allocate(env),
+        buffer=SimpleReplayBuffer(100_000, random_seed=seed).allocate(env),
+    )
+
+
+def learn(agent):
+    metrics = agent.learner.update(agent.buffer.sample(64))
+    agent.q_targ.soft_update(agent.q, tau=agent.tau)
+    return metrics
+
+
+def step(agent, t):
+    agent.pi.epsilon = agent.epsilon(t)
+    S = agent.env.observation
+    A, logP = agent.pi.act(S)
+    outcome = agent.env.step(A)
+    batch, valid = agent.tracer.step(S, A, logP, outcome)
+    agent.buffer.add(batch, where=valid)
+    return agent, (outcome, agent.when(t >= WARM_UP, learn))
+
+
+def main(argv=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--env", default="CartPole-v1")
+    parser.add_argument("--jax", action="store_true", help="use the JAX environment, and compile")
+    parser.add_argument("--steps", type=int, default=50_000)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--plot", help="a file for the learning curve, such as curve.png")
+    args = parser.parse_args(argv)
+
+    env = (envs.make if args.jax else envs.from_gymnasium)(args.env, num_envs=1, seed=args.seed)
+    result = training.run(step, make(env, args.seed, args.steps), args.steps)
+    score = training.evaluate(result.agent.pi, args.env, seed=args.seed + 1_000).mean()
+    print(f"mean return over 100 episodes: {score:.1f}")
+    if args.plot:
+        training.plot_curves(result).figure.savefig(args.plot)
+    return score, result
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,97 @@
+"""PPO (Schulman et al. 2017), for discrete and for continuous actions."""
+
+import argparse
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+import optax
+from gymnasium.spaces import Discrete
+
+import coaxlike
+from coaxlike import envs, ops, training
+from coaxlike.normalizers import ObservationNormalizer, RewardNormalizer
+from coaxlike.policy_objectives import PPOClip
+from coaxlike.regularizers import EntropyRegularizer
+from coaxlike.reward_tracing import TransitionBatch
+from coaxlike.td_learning import SimpleTD
+from coaxlike.value_losses import mse
+
+NUM_ENVS, ROLLOUT, EPOCHS, MINIBATCHES = 16, 128, 10, 8
+
+
+def make(env, seed, learning_rate=1e-3, gamma=0.99, beta=0.01, axis_name=None):
+    def network(S, outputs, scale):
+        init = hk.initializers.Orthogonal
+        torso = hk.nets.MLP([64, 64], init(2**0.5), activation=jnp.tanh, activate_final=True)
+        return hk.Linear(outputs, w_init=init(scale))(torso(hk.Flatten()(S)))
+
+    def actor(S, is_training):
+        if isinstance(env.action_space, Discrete):
+            return {"logits": network(S, env.action_space.n, 0.01)}
+        logvar = hk.get_parameter("logvar", (1, *env.action_space.shape), init=jnp.zeros)
+        return {"mu": network(S, logvar.size, 0.01), "logvar": logvar}
+
+    observations = ObservationNormalizer(env, axis_name=axis_name)
+    pi = coaxlike.Policy(actor, observations, random_seed=seed)
+    v = coaxlike.V(lambda S, is_training: network(S, 1, 1).ravel(), observations, None, None, pi.rng)
+    adam = optax.inject_hyperparams(optax.adam)(learning_rate)
+    optimizer = optax.chain(optax.clip_by_global_norm(0.5), adam)
+    return coaxlike.Agent(
+        env=env,
+        pi=pi,
+        v=v,
+        actor=PPOClip(pi, optimizer, EntropyRegularizer(pi, beta), axis_name=axis_name),
+        critic=SimpleTD(v, optimizer=optimizer, loss_function=mse, axis_name=axis_name),
+        observations=observations,
+        rewards=RewardNormalizer(env, gamma, axis_name=axis_name),
+    )
+
+
+def act(agent):
+    S = agent.observations(agent.env.observation)
+    A, logP = agent.pi.act(S)
+    return S, A, logP, agent.rewards(agent.env.step(A))
+
+
+def learn(agent, rows):
+    S, A, logP, G, Adv, W = rows
+    batch = TransitionBatch(S, A, logP, Rn=G, In=jnp.zeros_like(G), S_next=S, W=W)
+    Adv = ops.normalize_advantages(Adv, W=W, axis_name=agent.actor.axis_name)
+    return agent.actor.update(batch, Adv) | agent.critic.update(batch)
+
+
+def step(agent, t):
+    S, A, logP, outcome = training.collect(agent, act, ROLLOUT)
+    R, S_next = outcome.R, agent.observations.normalize(outcome.S_next)
+    V, V_next = (agent.v.batch(X).reshape(R.shape) for X in (S, S_next))
+    Adv = ops.gae(R, V, V_next, outcome.terminated, outcome.truncated, agent.rewards.gamma, 0.95)
+    rows = S, A, logP, V + Adv, Adv, outcome.valid.astype("float32")
+    rows = jax.tree.map(lambda x: x.reshape(R.size, *x.shape[2:]), rows)
+    rows = ops.shuffled_epochs(agent.pi.rng, rows, R.size // MINIBATCHES, num_epochs=EPOCHS)
+    return agent, (outcome, agent.for_each(learn, rows))
+
+
+def main(argv=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--env", default="CartPole-v1")
+    parser.add_argument("--jax", action="store_true", help="use the JAX environment, and compile")
+    parser.add_argument("--steps", type=int, default=100_000)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--gamma", type=float, default=0.99)
+    args = parser.parse_args(argv)
+
+    source = envs.make if args.jax else envs.from_gymnasium
+    agent = make(source(args.env, num_envs=NUM_ENVS, seed=args.seed), args.seed, gamma=args.gamma)
+    result = training.run(step, agent, args.steps // (NUM_ENVS * ROLLOUT))
+    score = training.evaluate(
+        lambda S: agent.pi.batch_mode(agent.observations.normalize(S)),
+        args.env,
+        seed=args.seed + 1_000,
+    ).mean()
+    print(f"mean return over 100 episodes: {score:.1f}")
+    return score, result
+
+
+if __name__ == "__main__":
+    main()
