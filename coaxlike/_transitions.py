@@ -114,7 +114,7 @@ class TransitionBatch:
         """Yield each row as a batch of one."""
         leaves, structure = jax.tree.flatten(self)
         for i in range(self.batch_size):
-            yield structure.unflatten([leaf[i : i + 1] for leaf in leaves])
+            yield jax.tree.unflatten(structure, [leaf[i : i + 1] for leaf in leaves])
 
     def items(self) -> Iterator[tuple[str, Batch]]:
         """Yield the name and the value of each field."""
@@ -133,9 +133,8 @@ class TransitionBatch:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, TransitionBatch):
             return NotImplemented
-        mine, structure = jax.tree.flatten(self)
-        theirs, other_structure = jax.tree.flatten(other)
-        return structure == other_structure and all(map(np.array_equal, mine, theirs))
+        mine, theirs = jax.tree.flatten(self), jax.tree.flatten(other)
+        return mine[1:] == theirs[1:] and all(map(np.array_equal, mine[0], theirs[0]))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), tuple(self)

@@ -1,7 +1,7 @@
 """What the replay buffers share: a ring of rows in one of two stores."""
 
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
@@ -21,7 +21,7 @@ from coaxlike.reward_tracing.contents import Contents, HoldsContents
 class ReplayBuffer(HoldsContents, Seeded):
     """The base class of the replay buffers."""
 
-    _holders: Any = ("_rows",)
+    _holders: ClassVar[tuple[str, ...]] = ("_rows",)
     _rows: Any  # HostRows or DeviceRows
 
     def __init__(self, capacity: int, random_seed: Any = None) -> None:

@@ -69,12 +69,13 @@ class DeviceRows(Component):
     def _unpack(self, arrays: list[Any]) -> TransitionBatch:
         """The leaves of NumPy or JAX arrays. In NumPy they are views."""
         words = arrays[0]
-        return jax.tree.structure(self.example).unflatten(
+        leaves = (
             arrays[place]
             if type(place) is int
             else words[..., place].view(leaf.dtype).reshape(*words.shape[:-1], *leaf.shape[1:])
             for leaf, place in zip(self._leaves(), self._places()[0], strict=True)
         )
+        return jax.tree.unflatten(jax.tree.structure(self.example), leaves)
 
     def check_one_shard(self) -> None:
         if self._counts.shape != (1,):
@@ -152,7 +153,9 @@ class DeviceRows(Component):
         for shard, count in enumerate(contents["count"].tolist()):
             for idx in range(max(count - self.capacity, 0), count):
                 slot = shard * self.capacity + idx % self.capacity
-                row = structure.unflatten([leaf[slot : slot + 1].copy() for leaf in leaves])
+                row = jax.tree.unflatten(
+                    structure, [leaf[slot : slot + 1].copy() for leaf in leaves]
+                )
                 row.idx = np.array([idx], np.int32)
                 yield row
 

@@ -133,7 +133,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         if Adv is not None:
             Adv = _magnitudes(Adv, transition_batch.batch_size, where)
         if not on_host:
-            return self._add(*snapshot((without_idx(transition_batch), where)), Adv)
+            return self._add(snapshot(without_idx(transition_batch)), snapshot(where), Adv)
         idx = self._rows.add(transition_batch, where)
         if Adv is None:
             Adv = self._priorities.default_abs_adv().repeat(len(idx))

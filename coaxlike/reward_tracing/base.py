@@ -241,4 +241,4 @@ def _split(joined: Batch, seen: dict[int, np.ndarray]) -> list[Batch]:
     if len(sizes := {len(column) for column in columns}) > 1:
         raise ValueError(f"expected one number of steps, got {sorted(sizes)}")
     rows = range(max(sizes, default=0))
-    return [structure.unflatten([row_at(column, i) for column in columns]) for i in rows]
+    return [jax.tree.unflatten(structure, [row_at(column, i) for column in columns]) for i in rows]

@@ -1,0 +1,89 @@
+"""A folder of checkpoints, numbered by step."""
+
+import os
+import re
+import warnings
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from coaxlike.checkpoint.container import BadFileError, FilePath
+from coaxlike.checkpoint.trees import load, save
+from coaxlike.ops.arguments import as_count
+
+T = TypeVar("T")
+
+_CHECKPOINT = re.compile(r"step_([0-9]+)\.safetensors")
+_DRAFT = "." + "[0-9a-f]" * 32 + ".tmp"  # as atomic_write names them
+
+
+def save_numbered(folder: FilePath, agent: Any, step: int, *, keep: int = 3) -> Path:
+    """Save as ``step_0000001000.safetensors`` or the like, and then delete older checkpoints.
+
+    Args:
+        folder: A folder for this one run. It is made if need be.
+        agent: As for :func:`save`.
+        step: The number of steps taken.
+        keep: How many checkpoints to keep, up to and including this one.
+
+    Returns:
+        The path of the new file.
+
+    >>> import os, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     for step in 10, 20, 30:
+    ...         path = save_numbered(folder, {"x": 1.0}, step, keep=2)
+    ...     sorted(os.listdir(folder))
+    ['step_0000000020.safetensors', 'step_0000000030.safetensors']
+    """
+    step, keep = as_count(step, "step", least=0), as_count(keep, "keep")
+    path = Path(folder, f"step_{step:010d}.safetensors")
+    save(path, agent)
+    older = [other for number, other in _newest_first(folder) if number < step]
+    # What a killed process left. A newer draft could be that of another process of this run.
+    for draft in Path(folder).glob(_DRAFT) if older else ():
+        with suppress(FileNotFoundError):
+            if draft.stat().st_mtime < older[0].stat().st_mtime:
+                draft.unlink()
+    for other in older[keep - 1 :]:
+        other.unlink(missing_ok=True)
+    return path
+
+
+def load_latest(folder: FilePath, like: T, *, new_episodes: bool = False) -> tuple[T, int] | None:
+    """Load the newest whole checkpoint that :func:`save_numbered` wrote, as :func:`load` does.
+
+    A damaged one is passed over with a warning.
+
+    Returns:
+        The restored object and its step, or ``None`` if the folder is missing or has no checkpoint.
+
+    Raises:
+        ValueError: If every checkpoint is damaged, or the newest whole one does not fit ``like``
+            or is of a newer format.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = save_numbered(folder, {"x": 1.0}, step=10)
+    ...     load_latest(folder, like={"x": 0.0})
+    ({'x': 1.0}, 10)
+    """
+    faults: list[str] = []
+    for step, path in _newest_first(folder):
+        try:
+            restored = load(path, like, new_episodes=new_episodes)
+        except BadFileError as error:
+            faults.append(str(error))
+            continue
+        if faults:
+            warnings.warn(f"resuming from step {step}, since {'; '.join(faults)}", stacklevel=2)
+        return restored, step
+    if faults:
+        raise ValueError(f"no checkpoint in {os.fspath(folder)} is whole: {'; '.join(faults)}")
+    return None
+
+
+def _newest_first(folder: FilePath) -> list[tuple[int, Path]]:
+    paths = Path(folder).iterdir() if Path(folder).exists() else ()
+    found = [(int(match[1]), path) for path in paths if (match := _CHECKPOINT.fullmatch(path.name))]
+    return sorted(found, reverse=True)

@@ -1,0 +1,95 @@
+"""One leaf of a pytree as an array and a *kind*, and back.
+
+A leaf comes back as the kind that it was. An exact resume needs that: a Python float has more bits
+than a float32, and a weakly typed array is promoted differently from an ordinary one.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental.multihost_utils import process_allgather
+
+from coaxlike.checkpoint.container import Stored
+
+_PYTHON = (bool, int, float)
+_KEY = "key:"
+
+
+def _is_key(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array | jax.ShapeDtypeStruct) and jnp.issubdtype(
+        leaf.dtype, jax.dtypes.prng_key
+    )
+
+
+def gathered(leaf: Any) -> Any:
+    """A leaf that this process can read in full. If it spans processes, all must call this."""
+    if not isinstance(leaf, jax.Array) or leaf.is_fully_addressable or leaf.is_fully_replicated:
+        return leaf
+    if _is_key(leaf):
+        data = gathered(jax.random.key_data(leaf))
+        return jax.random.wrap_key_data(data, impl=jax.random.key_impl(leaf))
+    return jnp.asarray(process_allgather(leaf, tiled=True))
+
+
+def encode(name: str, leaf: Any) -> tuple[np.ndarray, str]:
+    if _is_key(leaf):
+        return np.asarray(jax.random.key_data(leaf)), f"{_KEY}{jax.random.key_impl(leaf)}"
+    if isinstance(leaf, jax.Array):
+        return np.asarray(leaf), "weak" if leaf.weak_type else "jax"
+    if isinstance(leaf, np.ndarray | np.generic):
+        return np.asarray(leaf), "numpy" if isinstance(leaf, np.ndarray) else "scalar"
+    if isinstance(leaf, _PYTHON):
+        return np.asarray(leaf), "python"
+    raise TypeError(f"cannot save {name}: expected an array or a number, got {type(leaf).__name__}")
+
+
+def decode(stored: Stored) -> Any:
+    array, kind = np.asarray(stored), stored.kind
+    if kind.startswith(_KEY):
+        return jax.random.wrap_key_data(jnp.asarray(array), impl=kind.removeprefix(_KEY))
+    if kind == "weak":  # JAX has no public way to make an array weak but to fill one that is
+        return jnp.full(array.shape, np.zeros((), array.dtype).item()).at[...].set(array)
+    if kind == "jax":
+        return jax.device_put(array)
+    return array.item() if kind == "python" else array[()] if kind == "scalar" else array
+
+
+def check_fits(name: str, stored: Stored, like: Any) -> None:
+    """Raise unless a stored leaf can take the place of a template's."""
+    if not (isinstance(like, _PYTHON) or hasattr(like, "dtype")):
+        raise TypeError(f"like holds a {type(like).__name__} at {name}, not an array or a number")
+    shape, dtype = stored.shape, stored.dtype
+    if stored.kind.startswith(_KEY):
+        key = jax.eval_shape(lambda: decode(stored))
+        shape, dtype = key.shape, key.dtype
+    if shape != np.shape(like):
+        raise ValueError(
+            f"{name} has shape {shape} in the file and {np.shape(like)} in the template"
+        )
+    if stored.kind in ("jax", "weak") and dtype != _in_jax(dtype):
+        raise ValueError(f"{name} is a JAX array of {dtype}, which needs jax_enable_x64")
+    # A transform turns a number into any array, and narrows a NumPy array to 32 bits.
+    is_number = (
+        stored.kind == "python" or type(like) in _PYTHON or getattr(like, "weak_type", False)
+    )
+    is_key = stored.kind.startswith(_KEY) or _is_key(like)
+    expected = getattr(like, "dtype", type(like).__name__)
+    if (
+        (str(dtype) != str(expected))
+        if is_key
+        else not (is_number or _in_jax(dtype) == _in_jax(expected))
+    ):
+        raise ValueError(f"{name} has dtype {dtype} in the file and {expected} in the template")
+
+
+def _in_jax(dtype: Any) -> Any:
+    return jax.dtypes.canonicalize_dtype(dtype)
+
+
+def placed(leaf: Any, like: Any) -> Any:
+    """A JAX array on the devices of a template's, if that one was put somewhere on purpose."""
+    if not (isinstance(leaf, jax.Array) and isinstance(like, jax.Array) and like.committed):
+        return leaf
+    return jax.device_put(leaf, like.sharding)

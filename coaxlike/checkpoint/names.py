@@ -1,0 +1,62 @@
+"""The names of arrays in a file: paths as one writes them in Python, such as ``q.params['w']``.
+
+They are spelled here, and not by ``jax.tree_util.keystr``, so that no release of JAX changes them.
+"""
+
+import ast
+import difflib
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jax.tree_util import GetAttrKey, SequenceKey
+
+_STEP = re.compile(r"""\.?([^.\[]+)|\[('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\]]*)\]""")
+
+
+def join(prefix: str, attribute: str) -> str:
+    return f"{prefix}.{attribute}" if prefix else attribute
+
+
+def extend(name: str, path: Sequence[Any]) -> str:
+    """A name, followed by a JAX key path."""
+    for step in path:
+        if isinstance(step, GetAttrKey):
+            name = join(name, step.name)
+        else:
+            key = step.idx if isinstance(step, SequenceKey) else getattr(step, "key", step)
+            name += f"[{key.item() if isinstance(key, np.generic) else key!r}]"
+    return name
+
+
+def under(prefix: str, named: Mapping[str, Any]) -> dict[str, Any]:
+    """The items at or below a path, by the rest of their names."""
+    rests = {name[len(prefix) :]: x for name, x in named.items() if name.startswith(prefix)}
+    return {k.removeprefix("."): x for k, x in rests.items() if not prefix or k[:1] in ".["}
+
+
+def nest(named: Mapping[str, Any]) -> Any:
+    """Nested dicts, keyed by the steps of the names."""
+    root: dict[Any, Any] = {}
+    for name, value in named.items():
+        keys = ["root", *(attribute or _literal(key) for attribute, key in _STEP.findall(name))]
+        level = root
+        for key in keys[:-1]:
+            level = level.setdefault(key, {})
+        level[keys[-1]] = value
+    return root.get("root", {})
+
+
+def _literal(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (SyntaxError, ValueError):
+        return text
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that gives the nearest known path, if any is near."""
+    paths = {other[: step.end()] for other in known for step in _STEP.finditer(other)}
+    nearest = difflib.get_close_matches(name, sorted(paths), n=1)
+    return f" The nearest path in it is {nearest[0]}." if nearest else ""
