@@ -166,8 +166,16 @@ def uniform_below(key: Key, limits: jax.Array) -> jax.Array:
     limits = limits.astype(jnp.uint32)
     upper, lower = jax.random.bits(key, (2, *limits.shape), jnp.uint32)
     middle = upper * limits
-    carry = middle + jax.lax.mulhi(lower, limits) < middle
-    return (jax.lax.mulhi(upper, limits) + carry).astype(jnp.int32)
+    carry = middle + _high_word(lower, limits) < middle
+    return (_high_word(upper, limits) + carry).astype(jnp.int32)
+
+
+def _high_word(a: jax.Array, b: jax.Array) -> jax.Array:
+    """The upper half of a product of uint32. In JAX 0.10, ``lax.mulhi`` fails under shard_map."""
+    (a1, a0), (b1, b0) = (a >> 16, a & 0xFFFF), (b >> 16, b & 0xFFFF)
+    first = a1 * b0 + (a0 * b0 >> 16)
+    second = a0 * b1 + (first & 0xFFFF)
+    return a1 * b1 + (first >> 16) + (second >> 16)
 
 
 @partial(jax.jit, static_argnums=2)
