@@ -70,22 +70,18 @@ def check_fits(name: str, stored: Stored, like: Any) -> None:
         )
     if stored.kind in ("jax", "weak") and dtype != _in_jax(dtype):
         raise ValueError(f"{name} is a JAX array of {dtype}, which needs jax_enable_x64")
-    # A transform turns a number into any array, and narrows a NumPy array to 32 bits.
-    is_number = (
-        stored.kind == "python" or type(like) in _PYTHON or getattr(like, "weak_type", False)
-    )
-    is_key = stored.kind.startswith(_KEY) or _is_key(like)
     expected = getattr(like, "dtype", type(like).__name__)
-    if (
-        (str(dtype) != str(expected))
-        if is_key
-        else not (is_number or _in_jax(dtype) == _in_jax(expected))
-    ):
+    if stored.kind.startswith(_KEY) or _is_key(like):
+        fits = str(dtype) == str(expected)
+    else:  # a transform turns a number into any array, and narrows a NumPy array to 32 bits
+        is_number = type(like) in _PYTHON or getattr(like, "weak_type", False)
+        fits = is_number or stored.kind == "python" or _in_jax(dtype) == _in_jax(expected)
+    if not fits:
         raise ValueError(f"{name} has dtype {dtype} in the file and {expected} in the template")
 
 
-def _in_jax(dtype: Any) -> Any:
-    return jax.dtypes.canonicalize_dtype(dtype)
+def _in_jax(dtype: np.dtype) -> Any:
+    return jax.dtypes.canonicalize_dtype(dtype if dtype.isnative else dtype.newbyteorder())
 
 
 def placed(leaf: Any, like: Any) -> Any:
