@@ -6,35 +6,43 @@ import haiku as hk
 import jax
 import jax.numpy as jnp
 import optax
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Box
 
 import coaxlike
 from coaxlike import envs, ops, training
 from coaxlike.normalizers import ObservationNormalizer, RewardNormalizer
 from coaxlike.policy_objectives import PPOClip
+from coaxlike.proba_dists import SquashedNormalDist
 from coaxlike.regularizers import EntropyRegularizer
 from coaxlike.reward_tracing import TransitionBatch
 from coaxlike.td_learning import SimpleTD
 from coaxlike.value_losses import mse
 
-NUM_ENVS, ROLLOUT, EPOCHS, MINIBATCHES = 16, 128, 10, 8
+NUM_ENVS, ROLLOUT, EPOCHS, MINIBATCHES = 16, 64, 10, 8
 
 
-def make(env, seed, learning_rate=1e-3, gamma=0.99, beta=0.01, axis_name=None):
+def make(env, seed, learning_rate=1e-3, gamma=0.99, beta=0.0, normalize=False, axis_name=None):
+    is_continuous = isinstance(env.action_space, Box)
+
     def network(S, outputs, scale):
         init = hk.initializers.Orthogonal
         torso = hk.nets.MLP([64, 64], init(2**0.5), activation=jnp.tanh, activate_final=True)
         return hk.Linear(outputs, w_init=init(scale))(torso(hk.Flatten()(S)))
 
     def actor(S, is_training):
-        if isinstance(env.action_space, Discrete):
+        if not is_continuous:
             return {"logits": network(S, env.action_space.n, 0.01)}
         logvar = hk.get_parameter("logvar", (1, *env.action_space.shape), init=jnp.zeros)
         return {"mu": network(S, logvar.size, 0.01), "logvar": logvar}
 
+    def critic(S, is_training):
+        return network(S, 1, 1.0).ravel()
+
     observations = ObservationNormalizer(env, axis_name=axis_name)
-    pi = coaxlike.Policy(actor, observations, random_seed=seed)
-    v = coaxlike.V(lambda S, is_training: network(S, 1, 1).ravel(), observations, None, None, pi.rng)
+    observations.frozen = not normalize  # before any sample, it changes nothing
+    dist = SquashedNormalDist(env.action_space) if is_continuous else None
+    pi = coaxlike.Policy(actor, observations, proba_dist=dist, random_seed=seed)
+    v = coaxlike.V(critic, observations, random_seed=pi.rng)
     adam = optax.inject_hyperparams(optax.adam)(learning_rate)
     optimizer = optax.chain(optax.clip_by_global_norm(0.5), adam)
     return coaxlike.Agent(

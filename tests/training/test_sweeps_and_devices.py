@@ -1,0 +1,136 @@
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import chex
+import haiku as hk
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from jax.sharding import Mesh
+from jax.sharding import PartitionSpec as P
+
+import coaxlike as cl
+from coaxlike import envs, training
+from tests.examples import load_example
+
+MESH = Mesh(jax.devices("cpu")[:4], "devices")
+
+
+@pytest.fixture
+def ppo():
+    module = load_example("ppo")
+    module.ROLLOUT, module.EPOCHS, module.MINIBATCHES = 8, 1, 2
+    return module
+
+
+def run(*args, **kwargs):
+    return training.run(*args, progress=False, **kwargs)
+
+
+def test_a_lane_of_a_sharded_sweep_equals_the_run_made_alone(ppo):
+    def make(seed, learning_rate):
+        return ppo.make(envs.make("CartPole-v1", 2, seed=seed), seed, learning_rate)
+
+    rates = jnp.array([1e-4, 3e-4, 1e-3, 3e-3])
+    agents = jax.jit(jax.vmap(jax.vmap(make, (None, 0)), (0, None)))(jnp.arange(16), rates)
+    sweep = run(ppo.step, agents, 4, chunk_size=2, sweep_axes=2, mesh=MESH)
+    alone = run(ppo.step, make(13, 1e-3), 4, chunk_size=2)
+    losses = sweep.metrics["SimpleTD/loss"]
+    assert losses.shape == (2, 16, 4) and len(np.unique(losses[-1])) == 64
+    assert len(agents.env.observation.sharding.device_set) == 4
+    np.testing.assert_allclose(losses[:, 13, 2], alone.metrics["SimpleTD/loss"], rtol=1e-3)
+    lane = jax.tree.map(lambda x: x[13, 2], agents)
+    chex.assert_trees_all_close(lane.pi.params, alone.agent.pi.params, atol=2e-5)
+
+
+def learner(axis_name):
+    def func(S, is_training):
+        if is_training:
+            hk.set_state("mean", S.mean(axis=0))
+        return hk.nets.MLP([8, 2])(S)
+
+    q = cl.Q(func, envs.make("CartPole-v1"), random_seed=0)
+    return cl.td_learning.QLearning(q, optimizer=optax.sgd(0.1, 0.9), axis_name=axis_name)
+
+
+def update(agent, batch):
+    return agent, agent.learner.update(batch)
+
+
+def over_devices(check_vma):
+    specs = {"in_specs": (P(), P("devices")), "out_specs": P()}
+    return jax.jit(jax.shard_map(update, mesh=MESH, check_vma=check_vma, **specs))
+
+
+def over_lanes(agent, batch):
+    shards = jax.tree.map(lambda x: x.reshape(4, -1, *x.shape[1:]), batch)
+    return jax.vmap(update, (None, 0), None, axis_name="devices")(agent, shards)
+
+
+@pytest.mark.parametrize("spread", [over_devices(True), over_devices(False), over_lanes])
+def test_an_update_over_four_devices_equals_that_on_the_joined_batch(spread):
+    batch = cl.ops.get_transition_batch(envs.make("CartPole-v1"), 16, random_seed=0)
+    one, expected = update(cl.Agent(learner=learner(None)), batch)
+    four, metrics = spread(cl.Agent(learner=learner("devices")), batch)
+    chex.assert_trees_all_close(*map(jax.tree.leaves, (four, one)), rtol=1e-4, atol=1e-6)
+    chex.assert_trees_all_close(metrics, expected, rtol=1e-4, atol=1e-6)
+
+    batch.Rn[-1] = np.nan  # on one device, which must stop them all
+    skipped, _ = spread(four, batch)
+    assert skipped.learner.skipped_updates == 1
+    chex.assert_trees_all_equal(skipped.learner.q.params, four.learner.q.params)
+
+
+def test_data_parallel_dqn_keeps_one_network_and_draws_apart(tmp_path):
+    dqn = load_example("dqn")
+    dqn.WARM_UP = 70
+
+    def make(axis_name):
+        agent = dqn.make(envs.make("CartPole-v1", 4, seed=0), 0, 1000)
+        agent.buffer = type(agent.buffer)(400, 0).allocate(agent.env, num_shards=4)
+        agent.learner.axis_name = axis_name
+        return agent
+
+    agent = make("devices")
+    before = agent.q.params
+    run(dqn.step, agent, 80, chunk_size=40, mesh=MESH, checkpoint_dir=tmp_path)
+    assert len(np.unique(agent.env.observation, axis=0)) == 4
+    for new, old in zip(*map(jax.tree.leaves, (agent.q.params, before)), strict=True):
+        assert not np.allclose(new, old)
+        assert all(np.array_equal(shard.data, new) for shard in new.addressable_shards)
+    loaded, step = cl.checkpoint.load_latest(tmp_path, make(None))
+    assert step == 80 and len(loaded.env.observation.sharding.device_set) == 1
+    np.testing.assert_equal(*jax.device_get([jax.tree.leaves(x) for x in (loaded, agent)]))
+
+
+def test_mistakes_name_their_mend(ppo):
+    agent = ppo.make(envs.make("CartPole-v1", 6, seed=0), 0, axis_name="devices")
+    with pytest.raises(ValueError, match=r"agent\.env.*\(6.*4 devices.*multiple"):
+        run(ppo.step, agent, 1, mesh=MESH)
+    agent.env, agent.critic.axis_name = envs.make("CartPole-v1", 8), None
+    agent.rewards = type(agent.rewards)(agent.env, 0.9, axis_name="devices")
+    with pytest.raises(ValueError, match=r"SimpleTD.*axis_name='devices'"):
+        run(ppo.step, agent, 1, mesh=MESH)
+
+
+def test_two_processes_train_one_agent(tmp_path):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command = [sys.executable, "-m", "tests.training.one_of_two_hosts", str(port)]
+    root = Path(__file__).parents[2]
+    hosts = [subprocess.Popen([*command, index, tmp_path], cwd=root) for index in "01"]
+    try:
+        assert [host.wait(timeout=300) for host in hosts] == [0, 0]
+    finally:
+        for host in hosts:
+            host.kill()
+    first, second = (np.load(tmp_path / f"{index}.npz") for index in "01")
+    np.testing.assert_array_equal(first["after"], second["after"])
+    np.testing.assert_array_equal(first["loss"], second["loss"])
+    assert not np.allclose(first["after"], first["before"], atol=1e-4)
+    assert not np.allclose(first["observations"], second["observations"])
