@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from coaxlike._learner import Learner, Metrics, field_of, weighted_mean
 from coaxlike._public import publish
@@ -110,12 +111,12 @@ class ModelUpdater(Learner):
             return model._head.loss(target, output, batch.W, self.loss_function)
         S_next = field_of(batch, "S_next", self)
         if is_stochastic(model):
-            X = model.proba_dist.preprocess_variate(key, S_next)
+            X = preprocess(model.proba_dist.preprocess_variate, key, S_next)
             return -weighted_mean(batch.W, model.proba_dist.log_proba(output, X))
         targets = jax.tree.leaves(preprocess(model.observation_preprocessor, key, S_next))
         pairs = zip(targets, jax.tree.leaves(output), strict=True)
         total = sum(y.size * self.loss_function(y, guess, batch.W) for y, guess in pairs)
-        return total / sum(y.size for y in targets)
+        return jnp.divide(total, sum(y.size for y in targets))
 
 
 publish(globals())

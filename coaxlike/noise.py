@@ -77,7 +77,8 @@ class _Numbers(State):
     def _accept(self, component: Any, value: Any) -> Any:
         array = as_array(value, self.name).astype(np.float32)
         require(array == array, ValueError, f"{self.name} must not be NaN")
-        return array
+        # Neither form is mutable, so `noise.sigma *= 0.99` cannot reach a copy of the agent.
+        return jnp.asarray(array) if array.ndim else array[()]
 
 
 class OrnsteinUhlenbeckNoise(Seeded):

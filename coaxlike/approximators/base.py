@@ -75,7 +75,7 @@ class Approximator(Seeded):
             twin.function_state = jax.tree.map(jnp.copy, self.function_state)
         return twin
 
-    def soft_update(self, other: "Approximator", tau: float) -> None:
+    def soft_update(self, other: "Approximator", tau: float | jax.Array) -> None:
         r"""Move the weights and the state towards another function's.
 
         .. math:: \theta \leftarrow \theta + \tau\,(\theta_\text{other} - \theta)

@@ -1,5 +1,6 @@
 """Turns what one function puts out into what another takes in."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -20,9 +21,19 @@ def preprocess(preprocessor: Preprocessor, key: Key, x: Batch) -> Batch:
     return preprocessor(key_for(preprocessor, key), x)
 
 
+def postprocess(postprocessor: Callable[..., Batch], key: Key, X: Batch) -> Batch:
+    return postprocessor(key_for(postprocessor, key), X, batch_mode=True)
+
+
 def agree(space: Space, first: Preprocessor, second: Preprocessor) -> bool:
     """Whether two preprocessors give the same features."""
     return first == second or check_preprocessors(space, first, second, random_seed=0)
+
+
+def takes_variates(dist: Distribution, space: Space, preprocessor: Preprocessor) -> bool:
+    """Whether :func:`variates_as_features` gets by without rounding variates to members."""
+    is_default = isinstance(preprocessor, DefaultPreprocessor)
+    return is_default or agree(space, preprocessor, dist.preprocess_variate)
 
 
 def variates_as_features(
@@ -34,7 +45,7 @@ def variates_as_features(
     if agree(space, preprocessor, dist.preprocess_variate):
         return X
     first, second = jax.random.split(key)
-    return preprocess(preprocessor, first, dist.postprocess_variate(second, X, batch_mode=True))
+    return preprocess(preprocessor, first, postprocess(dist.postprocess_variate, second, X))
 
 
 def num_rows(batch: Any) -> int:

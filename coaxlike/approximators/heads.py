@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from coaxlike._checks import is_traced
+from coaxlike.approximators.features import postprocess
 from coaxlike.proba_dists import DiscretizedIntervalDist, EmpiricalQuantileDist
 from coaxlike.proba_dists.base import Distribution, ValueDistribution
 from coaxlike.proba_dists.categorical import greedy_weights, masked_sum
@@ -127,10 +128,10 @@ class DistributionHead:
         return self.dist._draw(output, key)
 
     def mean(self, output: Batch, key: Key) -> Batch:
-        return self.dist.postprocess_variate(key, self.dist.mean(output), batch_mode=True)
+        return postprocess(self.dist.postprocess_variate, key, self.dist.mean(output))
 
     def mode(self, output: Batch, key: Key) -> Batch:
-        return self.dist.postprocess_variate(key, self.dist.mode(output), batch_mode=True)
+        return postprocess(self.dist.postprocess_variate, key, self.dist.mode(output))
 
     def first(self, members: Batch) -> Any:
         """Row 0, in the form that Gymnasium takes unless it is traced."""
@@ -146,22 +147,23 @@ class ValueDistributionHead(DistributionHead):
         self.dist, self.transform = dist, as_value_transform(transform)
 
     def draw(self, output: Batch, key: Key) -> tuple[Batch, jax.Array]:
+        masked, output = _unmask(output)
         values, logP = super().draw(output, key)
-        return self.transform.inverse_func(values), logP
+        values = self.transform.inverse_func(values)
+        return jnp.where(masked, -jnp.inf, values), jnp.where(masked, 0, logP)
 
     def mean(self, output: Batch, key: Key) -> Batch:
         return self.value(output)
 
     def mode(self, output: Batch, key: Key) -> Batch:
-        return self.transform.inverse_func(self.dist._mode_value(output, key))
+        masked, output = _unmask(output)
+        values = self.transform.inverse_func(self.dist._mode_value(output, key))
+        return jnp.where(masked, -jnp.inf, values)
 
     def value(self, output: Batch) -> jax.Array:
-        # A row of nothing but -inf masks an action, whether it holds logits or quantiles.
-        masked = jnp.stack([jnp.isneginf(x).all(axis=-1) for x in output.values()]).any(axis=0)
-        safe = jax.tree.map(lambda x: jnp.where(masked[:, None], 0, x), output)
-        return jnp.where(
-            masked, -jnp.inf, self.dist._expectation(safe, self.transform.inverse_func)
-        )
+        masked, output = _unmask(output)
+        values = self.dist._expectation(output, self.transform.inverse_func)
+        return jnp.where(masked, -jnp.inf, values)
 
     def raw_mean(self, output: Batch) -> jax.Array:
         return self.dist._expectation(output, IDENTITY.transform_func)
@@ -197,3 +199,9 @@ class ValueDistributionHead(DistributionHead):
 
     def loss(self, target: Batch, output: Batch, W: Any, loss_function: Any) -> jax.Array:
         return self.dist._loss(target, output, W)
+
+
+def _unmask(output: Batch) -> tuple[jax.Array, Batch]:
+    """Which rows are masked, by logits or quantiles that are all -inf, and zeros in their place."""
+    masked = jnp.stack([jnp.isneginf(x).all(axis=-1) for x in output.values()]).any(axis=0)
+    return masked, jax.tree.map(lambda x: jnp.where(masked[:, None], 0, x), output)

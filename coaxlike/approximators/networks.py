@@ -46,9 +46,11 @@ def initialize(func: Any, example: ExampleData, key: Key) -> tuple[PyTree, PyTre
     for effect in distinct:
         cast = next(name for name, rule in _CASTS.items() if tuple(map(rule, dtypes)) == effect)
         try:
-            return *jax.jit(_initializer(func, cast, inputs, example.output))(key), cast
+            params, state = jax.jit(_initializer(func, cast, inputs, example.output))(key)
         except (TypeError, ValueError, AssertionError) as error:
             errors.append(error)
+        else:
+            return params, state, cast
     raise errors[0]
 
 

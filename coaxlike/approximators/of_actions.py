@@ -1,6 +1,7 @@
 """The bases of functions of an observation and an action."""
 
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -8,9 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Discrete, Space
 
+from coaxlike._checks import is_traced
 from coaxlike.approximators.base import Approximator
 from coaxlike.approximators.examples import Examples, ModelTypes, space_of
-from coaxlike.approximators.features import num_rows, or_default, preprocess, variates_as_features
+from coaxlike.approximators.features import (
+    num_rows,
+    or_default,
+    preprocess,
+    takes_variates,
+    variates_as_features,
+)
 from coaxlike.approximators.networks import match_signature
 from coaxlike.core.methods import compiled
 from coaxlike.core.seeding import Seeded
@@ -58,6 +66,10 @@ class OfActions(Seeded):
     def _variate_features(self, dist: Distribution, X: Batch, key: Key) -> Batch:
         """The ``A`` of ``function_type1`` for a policy's variates, differentiably."""
         return variates_as_features(dist, X, self.action_space, self._action_features, key)
+
+    def _takes_variates(self, dist: Distribution) -> bool:
+        """Whether :meth:`_variate_features` keeps the gradient of a discrete variate."""
+        return takes_variates(dist, self.action_space, self._action_features)
 
     def _evaluate(
         self,
@@ -164,6 +176,6 @@ def examples_for(
 
 def first_for_each_action(first: Callable[[Batch], Any], outputs: Batch) -> list[Any]:
     """From outputs ``(B, n, ...)``, a list with ``first`` of the batch for each action."""
-    leaves, structure = jax.tree.flatten(outputs)
-    leaves = [x if isinstance(x, jax.core.Tracer) else np.asarray(x) for x in leaves]
-    return [first(structure.unflatten(x[:, i] for x in leaves)) for i in range(leaves[0].shape[1])]
+    outputs = outputs if is_traced(outputs) else jax.tree.map(np.asarray, outputs)
+    n = jax.tree.leaves(outputs)[0].shape[1]
+    return [first(jax.tree.map(itemgetter(np.s_[:, i]), outputs)) for i in range(n)]

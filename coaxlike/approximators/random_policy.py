@@ -92,7 +92,9 @@ def _uniform(space: Any, key: Key, size: int) -> tuple[Batch, jax.Array]:
 
 
 def _as_member(space: Any, a: np.ndarray) -> Action:
-    return a.astype(space.dtype) if space.shape or isinstance(space, Box) else int(a)
+    if isinstance(space, Box):  # a 64-bit bound may have been rounded outwards on the device
+        return np.asarray(np.clip(a.astype(space.dtype), space.low, space.high))
+    return a.astype(space.dtype) if space.shape else int(a)
 
 
 def _flat_params(space: Any) -> PyTree:

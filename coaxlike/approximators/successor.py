@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from coaxlike.approximators.action_values import ActionValues, Q, StochasticQ
-from coaxlike.approximators.features import agree, preprocess, variates_as_features
+from coaxlike.approximators.features import agree, postprocess, preprocess, variates_as_features
 from coaxlike.approximators.heads import ScalarHead
 from coaxlike.approximators.state_values import StochasticV, V
 from coaxlike.approximators.transition_models import StochasticTransitionModel, TransitionModel
@@ -96,6 +96,9 @@ class SuccessorStateQ(ActionValues):
     def _variate_features(self, dist: Distribution, X: Batch, key: Key) -> Batch:
         return tuple(f._variate_features(dist, X, key) for f in (self.p, self.r))
 
+    def _takes_variates(self, dist: Distribution) -> bool:
+        return all(f._takes_variates(dist) for f in (self.p, self.r))
+
     @compiled(static=["is_training"])
     def function_type1(  # type: ignore[override]
         self, params: PyTree, state: PyTree, rng: Key, S: Batch, A: Batch, is_training: bool
@@ -125,7 +128,7 @@ class SuccessorStateQ(ActionValues):
         X = self.p.proba_dist.mean(output) if is_stochastic else output
 
         def members() -> Batch:
-            return self.observation_postprocessor(key, X, batch_mode=True)
+            return postprocess(self.observation_postprocessor, key, X)
 
         if is_stochastic and isinstance(space, Discrete):
             every = np.arange(space.n) + space.start

@@ -1,13 +1,15 @@
 """Models of the next observation."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 
-from coaxlike._checks import is_traced
+from coaxlike._checks import is_eager
 from coaxlike.approximators.action_distributions import ActionDistribution
 from coaxlike.approximators.examples import Examples, ModelTypes, space_of
+from coaxlike.approximators.features import postprocess
 from coaxlike.approximators.heads import DistributionHead, as_distribution, first_row, per_action
 from coaxlike.approximators.of_actions import (
     ActionApproximator,
@@ -15,6 +17,7 @@ from coaxlike.approximators.of_actions import (
     first_for_each_action,
 )
 from coaxlike.core.methods import compiled
+from coaxlike.core.threefry import key_for
 from coaxlike.proba_dists import ProbaDist
 from coaxlike.proba_dists.base import Distribution
 from coaxlike.typing import Action, Batch, Key, Observation, Preprocessor
@@ -79,29 +82,29 @@ class TransitionModel(ActionApproximator):
 
     def __call__(self, s: Observation, a: Action = None) -> Any:
         """The next observation or, without an action, a list with that for each action."""
-        outputs, key = self._predict(s, a)
-
-        def first(X: Batch) -> Observation:
-            if is_traced(X):
-                return first_row(self.observation_postprocessor(key, X, batch_mode=True))
-            return self.observation_postprocessor(key, X)
-
+        first: Callable[[Batch], Observation]
+        dist = getattr(self.observation_postprocessor, "__self__", None)
+        if isinstance(dist, Distribution) and dist._is_builtin():
+            outputs, first = self.batch(s, a), DistributionHead(dist).first
+        elif is_eager():  # a user's own postprocessor need not be traceable
+            outputs, key = self._predict(s, a)
+            first = partial(self.observation_postprocessor, key)
+        else:
+            outputs, first = self.batch(s, a), first_row
         return first_for_each_action(first, outputs) if a is None else first(outputs)
 
     @compiled
     def batch(self, S: Batch, A: Batch = None) -> Batch:
         """The next observations for a batch. Without actions, these are along axis 1."""
         outputs, key = self._predict(S, A)
-
-        def postprocess(X: Batch) -> Batch:
-            return self.observation_postprocessor(key, X, batch_mode=True)
-
-        return per_action(postprocess, outputs) if A is None else postprocess(outputs)
+        as_members = partial(postprocess, self.observation_postprocessor, key)
+        return per_action(as_members, outputs) if A is None else as_members(outputs)
 
     @compiled
     def _predict(self, S: Batch, A: Batch) -> tuple[Batch, Key]:
         key = self._peek_key()
-        return self._output(key, S, A), jax.random.fold_in(key, 1)
+        for_later = key_for(self.observation_postprocessor, jax.random.fold_in(key, 1))
+        return self._output(key, S, A), for_later
 
 
 class StochasticTransitionModel(ActionDistribution):

@@ -1,5 +1,6 @@
 """Objectives whose gradient runs through a critic into the policy's action."""
 
+import warnings
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from coaxlike.approximators.action_values import check_critic
 from coaxlike.approximators.heads import per_action
 from coaxlike.approximators.policies import Policy
 from coaxlike.core.methods import compiled
+from coaxlike.ops.spaces import map_space
 from coaxlike.policy_objectives.base import PolicyObjective
 from coaxlike.proba_dists.categorical import masked_sum
 from coaxlike.regularizers import Regularizer
@@ -34,8 +36,28 @@ class _CriticObjective(PolicyObjective):
 
     def _value(self, q: Any, params: PyTree, state: PyTree, key: Key, S: Batch, X: Batch) -> Any:
         """A critic's expected returns for the policy's variates or, without them, all actions."""
-        output, _ = q._evaluate(params, state, key, S, X, dist=self.pi.proba_dist)
-        return per_action(q._head.value, output) if X is None else q._head.value(output)
+        dist = self.pi.proba_dist
+        if X is None:
+            return per_action(q._head.value, q._evaluate(params, state, key, S)[0])
+        takes_one_hots = getattr(q, "modeltype", None) == 1 and q._takes_variates(dist)
+        if isinstance(q.action_space, Discrete) and not takes_one_hots:
+            # The soft one-hot cannot go into the network, so it weighs the actions' values.
+            return masked_sum(X, self._value(q, params, state, key, S, None))
+        return q._head.value(q._evaluate(params, state, key, S, X, dist=dist)[0])
+
+
+def _checked_critic(name: str, q: Any, pi: Policy) -> Any:
+    check_kind("pi", pi, Policy, "a Policy")
+    space = pi.action_space
+    check_critic(name, q, space)
+    has_integers = any(jax.tree.leaves(map_space(lambda part: part.dtype.kind != "f", space)))
+    if has_integers and not isinstance(space, Discrete) and not q._takes_variates(pi.proba_dist):
+        warnings.warn(
+            f"No gradient reaches the whole numbers of {space} through the action_preprocessor of "
+            f"{name}. Use the default one, or pi.proba_dist.preprocess_variate.",
+            stacklevel=3,
+        )
+    return q
 
 
 class DeterministicPG(_CriticObjective):
@@ -77,8 +99,8 @@ class DeterministicPG(_CriticObjective):
         *,
         axis_name: Hashable = None,
     ) -> None:
+        self.q_targ = _checked_critic("q_targ", q_targ, pi)
         super().__init__(pi, optimizer, regularizer, axis_name=axis_name)
-        self.q_targ = check_critic("q_targ", q_targ, pi.action_space)
 
     @property
     def hyperparams(self) -> dict[str, Any]:
@@ -139,13 +161,12 @@ class SoftPG(_CriticObjective, HasTemperature):
         temperature: Any = None,
         axis_name: Hashable = None,
     ) -> None:
-        super().__init__(pi, optimizer, regularizer, axis_name=axis_name)
         check_kind("q_targ_list", q_targ_list, list | tuple, "a list of action-value functions")
         if not q_targ_list:
             raise ValueError("q_targ_list must hold at least one critic, got none")
-        space = pi.action_space
-        self.q_targ_list = [check_critic("each of q_targ_list", q, space) for q in q_targ_list]
+        self.q_targ_list = [_checked_critic("each of q_targ_list", q, pi) for q in q_targ_list]
         self.temperature = temperature
+        super().__init__(pi, optimizer, regularizer, axis_name=axis_name)
 
     @property
     def hyperparams(self) -> dict[str, Any]:

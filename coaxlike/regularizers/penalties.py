@@ -124,7 +124,8 @@ def entropy_metrics(beta: Any, entropies: jax.Array) -> Metrics:
 class _Priors(State):
     def _accept(self, component: Any, value: Any) -> PyTree:
         default = component.f.proba_dist.default_priors
-        leaves, structure = jax.tree.flatten(default if value is None else value)
+        value = default if value is None else value
+        structure: Any = jax.tree.structure(value)
         if structure != jax.tree.structure(default):
             raise TypeError(f"priors must have the structure of {default}, got {structure}")
 
@@ -133,7 +134,7 @@ class _Priors(State):
                 raise ValueError(f"priors must have shape {like.shape}, got {jnp.shape(leaf)}")
             return jnp.asarray(leaf, like.dtype).reshape(like.shape)
 
-        return structure.unflatten(map(as_batch, leaves, jax.tree.leaves(default)))
+        return jax.tree.map(as_batch, value, default)
 
 
 class KLDivRegularizer(Regularizer):

@@ -108,9 +108,10 @@ def _default_target(pi: Any) -> float:
 
 def sample_with_entropy(pi: Any, dist_params: PyTree, key: Key) -> tuple[Batch, jax.Array]:
     """Differentiable variates, and for each row an estimate of the entropy with its gradient."""
-    X, logP = pi.proba_dist._sample_with_logp(dist_params, key)
-    # The log-probability of a discrete draw has no useful gradient.
-    return X, -logP if isinstance(pi.action_space, Box) else pi.proba_dist.entropy(dist_params)
+    dist = pi.proba_dist
+    X, logP = dist._sample_with_logp(dist_params, key)
+    # The log-probability of a discrete draw, such as that of a bin, has no useful gradient.
+    return X, -logP if isinstance(dist.space, Box) else dist.entropy(dist_params)
 
 
 class HasTemperature(Component):

@@ -1,5 +1,6 @@
 """The TD loss, which every TD learner applies to a target of its own."""
 
+import functools
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -103,9 +104,9 @@ class TDLearner(Learner):
         return getattr(self, self._roles[0])
 
     @property
-    def _lagging(self) -> Any:
-        """The target network that ``td_error_targ`` compares with."""
-        return getattr(self, self._roles[1])
+    def _lagging(self) -> list[Any]:
+        """The target networks. ``td_error_targ`` compares with the lowest of their values."""
+        return [getattr(self, self._roles[1])]
 
     def _inputs(self, batch: TransitionBatch) -> tuple[Batch, ...]:
         return (batch.S,)
@@ -116,16 +117,19 @@ class TDLearner(Learner):
         return jax.tree.map(lambda f: getattr(f, what), functions)
 
     def _loss(self, params: PyTree, key: Key, batch: TransitionBatch, *args: Any) -> Any:
-        f, lagging, head = self._trained, self._lagging, self._trained._head
+        f, head = self._trained, self._trained._head
         keys, inputs, W = jax.random.split(key, 4), self._inputs(batch), batch.W
         output, state = f._evaluate(params, f.function_state, keys[0], *inputs, is_training=True)
         target, metrics = self._target(keys[1], keys[2], batch)
         loss = head.loss(target, output, W, self.loss_function)
 
-        lagged, _ = lagging._evaluate(lagging.params, lagging.function_state, keys[3], *inputs)
+        def lagged(g: Any) -> jax.Array:
+            output, _ = g._evaluate(g.params, g.function_state, keys[3], *inputs)
+            return head.raw_mean(head.adopt(output, g._head))
+
         prediction = head.raw_mean(jax.lax.stop_gradient(output))
         td_error = self._error(head.raw_mean(target), prediction)
-        gap = self._error(prediction, head.raw_mean(head.adopt(lagged, lagging._head)))
+        gap = self._error(prediction, functools.reduce(jnp.minimum, map(lagged, self._lagging)))
         metrics |= {"td_error": weighted_mean(W, td_error), "td_error_targ": weighted_mean(W, gap)}
         return loss, (state, self._labelled(metrics), td_error)
 
@@ -144,7 +148,8 @@ class TDLearner(Learner):
     def _error(self, target: jax.Array, prediction: jax.Array) -> jax.Array:
         if self.raw_td_error:
             return target - prediction
-        return -len(prediction) * jax.grad(self.loss_function, 1)(target, prediction)
+        slope = jax.grad(self.loss_function, 1)(target, prediction, jnp.ones_like(prediction))
+        return -len(prediction) * slope
 
 
 class Successors:

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 
 from coaxlike._learner import check_kind
 from coaxlike.approximators.action_values import check_actions
+from coaxlike.approximators.features import postprocess
 from coaxlike.approximators.heads import lowest, per_action
 from coaxlike.core.methods import compiled
 from coaxlike.noise import GaussianNoise
-from coaxlike.proba_dists.categorical import greedy_weights
+from coaxlike.proba_dists.categorical import greedy_weights, masked_sum
 from coaxlike.regularizers import Regularizer
 from coaxlike.regularizers.temperature import HasTemperature, sample_with_entropy
 from coaxlike.td_learning.base import ActionValueLearner, LossFunction, Successors
@@ -38,8 +39,8 @@ class _ClippedLearner(ActionValueLearner):
             )
 
     @property
-    def _lagging(self) -> Any:
-        return self.q_targ_list[0]
+    def _lagging(self) -> list[Any]:
+        return self.q_targ_list
 
     def _all_values(self, after: Successors) -> list[Batch]:
         return [after.all_values("q_targ", j) for j in range(len(self.q_targ_list))]
@@ -171,20 +172,22 @@ class SoftClippedDoubleQLearning(_ClippedLearner, HasTemperature):
             return self._greedy_target(after)
         if not self.pi_targ_list:
             raise ValueError("a temperature needs a policy in pi_targ_list, got none")
-        targets = []
-        for i, pi in enumerate(self.pi_targ_list):
-            dist_params = after.output("pi_targ", index=i)
-            X, entropy = sample_with_entropy(pi, dist_params, after.key())
-            if self._is_discrete:
-                values = after.head.mix(
-                    self._lowest_of_each(after), pi.proba_dist.mean(dist_params)
-                )
-            else:
-                A = pi.proba_dist.postprocess_variate(after.key(), X, batch_mode=True)
-                values = self._lowest_at(after, A)
-            bonus = None if self._alpha is None else self._alpha * entropy
-            targets.append(after.back_up(values, bonus))
-        return lowest(after.head, targets)
+        estimates = [self._soft_value(after, i) for i in range(len(self.pi_targ_list))]
+        if len(estimates) == 1:
+            return after.back_up(*estimates[0])
+        # The choice comes before the backup, whose projection onto bins could change the order.
+        values, bonuses = jax.tree.map(lambda *xs: jnp.stack(xs, axis=1), *estimates)
+        choice = greedy_weights(-after.expected(values) - bonuses)
+        return after.back_up(after.head.mix(values, choice), masked_sum(choice, bonuses))
+
+    def _soft_value(self, after: Successors, i: int) -> tuple[Batch, jax.Array]:
+        """The lowest value of what policy ``i`` does next, and the bonus for its entropy."""
+        dist, dist_params = self.pi_targ_list[i].proba_dist, after.output("pi_targ", index=i)
+        X, entropy = sample_with_entropy(self.pi_targ_list[i], dist_params, after.key())
+        bonus = jnp.zeros_like(entropy) if self._alpha is None else self._alpha * entropy
+        if self._is_discrete:
+            return after.head.mix(self._lowest_of_each(after), dist.mean(dist_params)), bonus
+        return self._lowest_at(after, postprocess(dist.postprocess_variate, after.key(), X)), bonus
 
     def _lowest_of_each(self, after: Successors) -> Batch:
         """For each discrete action, the lowest of the critics' values."""
