@@ -1,0 +1,1 @@
+"""Measures coaxlike beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,116 @@
+"""Runs coaxlike and its peers in turn on the same work, and writes a table, JSON and a chart."""
+
+import argparse
+import json
+import os
+import platform
+import re
+import shlex
+import shutil
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from benchmarks import chart, measuring, peers, rows, summary, table
+from benchmarks.spec import Row
+
+HERE = Path(__file__).parent
+CORES = len(os.sched_getaffinity(0))
+
+#: For each size: the rows, the repeats, and the seconds that a repeat takes at least.
+SIZES = {
+    "full": (["main", "growth"], 7, 2.0),
+    "quick": (["main"], 5, 0.5),
+    "smoke": (["all"], 1, 0.0),
+}
+
+
+def parse(argv: list[str]) -> tuple[argparse.Namespace, list[Row]]:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    add, add_size = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
+    add_size("--quick", action="store_true", help="no peers, and short repeats")
+    add_size("--smoke", action="store_true", help="no peers, and sizes that only show that it runs")
+    add("--rows", nargs="+", metavar="NAME", help="rows, or: main, growth, slow, all")
+    add("--list", action="store_true", help="show each row's commands, and stop")
+    add("--repeats", type=int)
+    add("--seconds", type=float, help="the least time that a repeat of a training loop takes")
+    add("--python", default=sys.executable, help="the Python that runs coaxlike and bare JAX")
+    add("--peers", type=Path, default=HERE / ".peers", help="the folder of the peers' environments")
+    add("--peer-python", default=sys.executable, help="the Python to make them from")
+    add("--output", type=Path, default=HERE / ".results", help="the folder for the results")
+    args = parser.parse_args(argv)
+
+    size = "smoke" if args.smoke else "quick" if args.quick else "full"
+    names, repeats, seconds = SIZES[size]
+    args.repeats = repeats if args.repeats is None else args.repeats
+    args.seconds = seconds if args.seconds is None else args.seconds
+    if args.repeats < 1 or not 0 <= args.seconds < float("inf"):
+        parser.error("--repeats must be at least 1, and --seconds finite and not negative")
+    for name in "python", "peer_python":
+        if not (found := shutil.which(getattr(args, name))):
+            parser.error(f"there is no program {getattr(args, name)!r}")
+        setattr(args, name, os.path.abspath(found))  # resolving a link would leave its venv
+    try:
+        chosen = rows.choose(args.rows or (["all"] if args.list else names))
+    except ValueError as error:
+        parser.error(str(error))
+    if size != "full":
+        chosen = [rows.tiny(row) if args.smoke else rows.without_peers(row) for row in chosen]
+    if not (chosen := [row for row in chosen if row.entries]):
+        parser.error("none of these rows has a smoke size")
+    return args, chosen
+
+
+def machine() -> str:
+    models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return f"{CORES} cores of {models[0] if models else platform.machine()}"
+
+
+def show(chosen: list[Row], folder: Path, python: str) -> None:
+    for row in chosen:
+        print(f"{row.name} ({row.group}): {row.title}")
+        for entry in row.entries:
+            its_python = str(peers.python_of(entry.peer, folder)) if entry.peer else python
+            print("   ", shlex.join(measuring.command(entry, its_python)))
+
+
+def main(argv: list[str]) -> int:
+    """Gives 1 if a program failed or did other work. A missed target shows only in the results."""
+    args, chosen = parse(argv)
+    if args.list:
+        show(chosen, args.peers, args.python)
+        return 0
+    args.output.mkdir(parents=True, exist_ok=True)
+    pythons: dict[str | None, str] = {None: args.python}
+    for peer in sorted({entry.peer for row in chosen for entry in row.entries if entry.peer}):
+        try:
+            pythons[peer] = peers.install(peer, args.peers, args.peer_python)
+        except RuntimeError as error:
+            sys.exit(str(error))
+
+    def run(row: Row) -> summary.Result:
+        start = time.perf_counter()
+        try:
+            samples = measuring.measure(row, pythons, args.repeats, args.seconds)
+        except measuring.BenchmarkError as error:  # the other rows are still worth having
+            print(f"{row.name} failed: {error}", file=sys.stderr)
+            return {**summary.heading(row), "error": str(error)}
+        print(f"{row.name} took {time.perf_counter() - start:.0f} s", file=sys.stderr)
+        return summary.summarize(row, samples)
+
+    command = shlex.join(["python", "-m", "benchmarks", *argv])
+    results: summary.Result = {"command": command, "machine": machine(), "rows": []}
+    with ThreadPoolExecutor(CORES) as pool:
+        # The timings of a smoke run mean nothing, so its rows can share the machine.
+        for result in pool.map(run, chosen) if args.smoke else map(run, chosen):
+            results["rows"].append(result)
+            (args.output / "results.json").write_text(json.dumps(results, indent=1) + "\n")
+            (args.output / "results.md").write_text(table.markdown(results), encoding="utf-8")
+    chart.draw(results, args.output / "results.png")
+    print(table.markdown(results))
+    return int(any("error" in row for row in results["rows"]))
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

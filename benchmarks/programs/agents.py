@@ -1,0 +1,22 @@
+"""Runs a coaxlike agent a piece at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+import coaxlike
+from coaxlike import training
+
+
+def stepper(step: Any, agent: coaxlike.Agent, sweep_axes: int = 0) -> Callable[[int], None]:
+    """A function that trains the agent in place for so many more calls of `step`."""
+    t = 0
+
+    def advance(steps: int) -> None:
+        nonlocal t
+        options: Any = {"chunk_size": steps, "sweep_axes": sweep_axes, "progress": False}
+        t = training.run(step, agent, t + steps, start=t, **options).step
+        jax.block_until_ready(agent)
+
+    return advance

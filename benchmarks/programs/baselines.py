@@ -1,0 +1,43 @@
+"""Builds and inspects the models of Stable-Baselines3 and of SBX, which share an interface."""
+
+import importlib
+
+import gymnasium
+import torch
+from stable_baselines3.common.vec_env import DummyVecEnv
+
+MODULES = {"sb3": "stable_baselines3", "sbx": "sbx"}
+
+
+def build(library, algorithm, env, envs=1, seed=0, **settings):
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)  # as XLA does: Adam's moments decay into denormals
+    vector = DummyVecEnv([lambda: gymnasium.make(env)] * envs)  # make_vec_env would add a Monitor
+    model = getattr(importlib.import_module(MODULES[library]), algorithm)
+    return model("MlpPolicy", vector, seed=seed, device="cpu", **settings)
+
+
+def parameters(model):
+    """The number of trained weights, without target networks and the temperature."""
+    if isinstance(model.policy, torch.nn.Module):
+        groups = [group for optimizer in _optimizers(model) for group in optimizer.param_groups]
+        return sum(weights.numel() for group in groups for weights in group["params"])
+    trees = importlib.import_module("benchmarks.programs.trees")
+    return trees.size([state.params for state in _train_states(model)])
+
+
+def updates(model):
+    """The steps that the first optimiser has taken. On SBX, reading it waits for the device."""
+    if isinstance(model.policy, torch.nn.Module):
+        return max((int(x["step"]) for x in _optimizers(model)[0].state.values()), default=0)
+    return int(_train_states(model)[0].step)
+
+
+def _optimizers(model):
+    parts = [model.actor, model.critic] if hasattr(model, "actor") else [model.policy]
+    return [part.optimizer for part in parts]
+
+
+def _train_states(model):
+    names = "actor_state", "qf_state", "vf_state"
+    return [getattr(model.policy, name) for name in names if hasattr(model.policy, name)]

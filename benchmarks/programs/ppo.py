@@ -1,0 +1,90 @@
+"""PPO as a coaxlike agent.
+
+`--source` is "jax" for a compiled run, "vector" for a Gymnasium SyncVectorEnv, or "id" for plain
+Gymnasium environments that coaxlike steps itself. With `--metrics 1` the step reports its metrics.
+"""
+
+import gymnasium
+import haiku as hk
+import jax
+import jax.numpy as jnp
+import optax
+
+import coaxlike
+from benchmarks.programs import agents, protocol, trees
+from coaxlike import ops, training
+from coaxlike.policy_objectives import PPOClip
+from coaxlike.regularizers import EntropyRegularizer
+from coaxlike.reward_tracing import TransitionBatch
+from coaxlike.td_learning import SimpleTD
+from coaxlike.value_losses import mse
+
+ENV, EPOCHS, MINIBATCHES = "CartPole-v1", 4, 4
+
+
+def vector(name, num_envs, seed):
+    # In Gymnasium's default mode a step is spent on each reset, which no peer would count.
+    mode = {"autoreset_mode": gymnasium.vector.AutoresetMode.SAME_STEP}
+    env = gymnasium.make_vec(name, num_envs, "sync", vector_kwargs=mode)
+    return coaxlike.envs.from_gymnasium(env, seed=seed)
+
+
+SOURCES = {"jax": coaxlike.envs.make, "id": coaxlike.envs.from_gymnasium, "vector": vector}
+
+
+def actor(S, is_training):
+    return {"logits": hk.nets.MLP([64, 64, 2], activation=jnp.tanh)(S)}
+
+
+def critic(S, is_training):
+    return hk.nets.MLP([64, 64, 1], activation=jnp.tanh)(S).ravel()
+
+
+def act(agent):
+    S = agent.env.observation
+    A, logP = agent.pi.act(S)
+    return S, A, logP, agent.env.step(A)
+
+
+def learn(agent, rows):
+    S, A, logP, G, Adv = rows
+    batch = TransitionBatch(S, A, logP, Rn=G, In=jnp.zeros_like(G), S_next=S)
+    return agent.actor.update(batch, ops.normalize_advantages(Adv)) | agent.critic.update(batch)
+
+
+def setup(source="jax", rollouts=4, envs=16, rollout=128, metrics=0):
+    env = SOURCES[source](ENV, num_envs=envs, seed=0)
+    pi, v = coaxlike.Policy(actor, env, random_seed=0), coaxlike.V(critic, env, random_seed=1)
+    optimizer = optax.chain(optax.clip_by_global_norm(0.5), optax.adam(3e-4))
+    agent = coaxlike.Agent(
+        env=env,
+        pi=pi,
+        v=v,
+        actor=PPOClip(pi, optimizer, EntropyRegularizer(pi, 0.01)),
+        critic=SimpleTD(v, optimizer=optimizer, loss_function=mse),
+    )
+    batch_size = envs * rollout // MINIBATCHES
+
+    def step(agent, t):
+        S, A, logP, outcome = training.collect(agent, act, rollout)
+        R = outcome.R
+        V, V_next = (agent.v.batch(X).reshape(R.shape) for X in (S, outcome.S_next))
+        Adv = ops.gae(R, V, V_next, outcome.terminated, outcome.truncated, 0.99, 0.95)
+        rows = jax.tree.map(lambda x: x.reshape(R.size, *x.shape[2:]), (S, A, logP, V + Adv, Adv))
+        rows = ops.shuffled_epochs(agent.pi.rng, rows, batch_size, num_epochs=EPOCHS)
+        report = agent.for_each(learn, rows)
+        return agent, (outcome, report) if metrics else None
+
+    advance = agents.stepper(step, agent)
+    return protocol.training(
+        lambda: advance(rollouts),
+        rollouts * rollout * envs,
+        lambda: trees.adam_steps(agent.actor.optimizer_state),
+        parameters=trees.size([pi.params, v.params]),
+        batch_size=batch_size,
+        envs=env.num_envs,
+    )
+
+
+if __name__ == "__main__":
+    protocol.main(setup)

@@ -1,0 +1,34 @@
+"""The SAC of docs/examples, in a Python loop round Gymnasium's Pendulum-v1."""
+
+import numpy as np
+
+import coaxlike
+from benchmarks.programs import agents, protocol, trees
+from coaxlike.experience_replay import SimpleReplayBuffer
+from docs.examples import sac as example
+
+
+def setup(steps=200, capacity=50_000):
+    env = coaxlike.envs.from_gymnasium("Pendulum-v1", num_envs=1, seed=0)
+    agent = example.make(env, seed=0)
+    agent.buffer = SimpleReplayBuffer(capacity, random_seed=0).allocate(env)
+    for A in np.random.default_rng(0).uniform(-2, 2, (capacity, 1, 1)).astype(np.float32):
+        S = env.observation
+        batch, valid = agent.tracer.step(S, A, np.zeros(1, np.float32), env.step(A))
+        agent.buffer.add(batch, where=valid)
+
+    # The buffer is full, so the example's own warm-up is passed over.
+    advance = agents.stepper(lambda agent, t: example.step(agent, example.WARM_UP + t), agent)
+    return protocol.training(
+        lambda: advance(steps),
+        steps,
+        lambda: trees.adam_steps(agent.actor.optimizer_state),
+        parameters=trees.size([f.params for f in (agent.pi, *agent.qs)]),
+        batch_size=256,
+        capacity=agent.buffer.capacity,
+        envs=env.num_envs,
+    )
+
+
+if __name__ == "__main__":
+    protocol.main(setup)

@@ -1,0 +1,43 @@
+"""The seconds from a cold start until an example solves CartPole-v1 (PPO) or Pendulum-v1 (SAC).
+
+`--source` is "gymnasium", or "jax" for a compiled run. `--units` is the width of SAC's networks.
+"""
+
+import jax
+
+import coaxlike
+from benchmarks.programs import protocol, solving, trees
+from coaxlike import training
+from docs.examples import ppo, sac
+
+SOURCES = {"gymnasium": coaxlike.envs.from_gymnasium, "jax": coaxlike.envs.make}
+
+
+def setup(env="CartPole-v1", source="gymnasium", seed=0, units=64, max_steps=0):
+    judge = solving.Judge(env, max_steps)
+    if env == "CartPole-v1":
+        agent = ppo.make(SOURCES[source](env, num_envs=ppo.NUM_ENVS, seed=seed), seed)
+        step, rows, critics, warm_up = ppo.step, ppo.NUM_ENVS * ppo.ROLLOUT, [agent.v], 0
+        batch_size = rows // ppo.MINIBATCHES
+    else:
+        agent = sac.make(SOURCES[source](env, num_envs=1, seed=seed), seed, units=units)
+        step, rows, critics, warm_up, batch_size = sac.step, 1, agent.qs, sac.WARM_UP, 256
+
+    def is_over(agent, metrics):
+        jax.block_until_ready(agent)
+        return judge.is_over(agent.pi.batch_mode, rows * metrics["step"])
+
+    calls, chunk = -(-judge.max_steps // rows), judge.every // rows
+    training.run(step, agent, calls, chunk_size=chunk, callback=is_over, progress=False)
+    updates = trees.adam_steps(agent.actor.optimizer_state)
+    work = {
+        "parameters": trees.size([f.params for f in (agent.pi, *critics)]),
+        "batch_size": batch_size,
+        "envs": agent.env.num_envs,
+        "updates_per_step": round(updates / max(judge.result["steps"] - warm_up, 1), 6),
+    }
+    return lambda seconds: {**judge.result, "work": work}
+
+
+if __name__ == "__main__":
+    protocol.main(setup)

@@ -1,0 +1,247 @@
+"""The rows of the table, with their targets."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from benchmarks.spec import RATE, Entry, Row
+
+#: A cost counts as flat if ten times the size makes it at most this much larger. Caches miss more.
+FLAT = 1.5
+
+COAX = {"library": "coax"}
+TINY_DQN = {"steps": 20, "capacity": 2_000}
+TINY_PPO = {"rollouts": 1, "envs": 2, "rollout": 8}
+
+
+def _baselines(algorithm: str, steps: int, **targets: dict[str, Any]) -> list[Entry]:
+    options = {"algorithm": algorithm, "steps": steps}
+    return [
+        Entry(name, "on_baselines", {"library": peer, **options}, peer, **targets.get(peer, {}))
+        for name, peer in [("SB3", "sb3"), ("SBX", "sbx")]
+    ]
+
+
+def _utility(function: str, title: str, must: float, size: int = 8) -> Row:
+    options = {"function": function, "size": size}
+    entries = (
+        Entry("coaxlike", "utilities", options, smoke={"size": min(size, 1_000)}),
+        Entry("coax", "utilities", options | COAX, "coax", must=must),
+    )
+    return Row(function, title, "µs", entries, share=0.25)
+
+
+def _growth(
+    name: str,
+    title: str,
+    program: str,
+    option: str,
+    sizes: Sequence[int],
+    *,
+    unit: str = RATE,
+    changes: Sequence[str] = (),
+    most: float | None = None,
+    smoke: dict[str, Any] | None = None,
+    cold: bool = False,
+    **options: Any,
+) -> Row:
+    differs = dict.fromkeys(changes, "it is what grows")
+    first, *rest = (
+        Entry(f"{option.replace('_', ' ')} {size:,}", program, {**options, option: size})
+        for size in sizes
+    )
+    entries = first, *(replace(entry, differs=differs, most=most, smoke=smoke) for entry in rest)
+    return Row(name, title, unit, entries, "growth", cold=cold, share=0.5 if unit == RATE else 0.25)
+
+
+def _solve(name: str, env: str, algorithm: str, goal: int, *more: Entry) -> Row:
+    work = "parameters", "batch_size", "envs", "updates_per_step"
+    zoo = dict.fromkeys(work, "it has RL Zoo's settings, and coaxlike those of its example")
+    entries = (
+        Entry("coaxlike", "solve", {"env": env}, smoke={"max_steps": 510}),
+        Entry("coaxlike, JAX environment", "solve", {"env": env, "source": "jax"}),
+        *more,
+        Entry("SB3", "solve_baselines", {"env": env, "library": "sb3"}, "sb3", differs=zoo),
+        Entry("SBX", "solve_baselines", {"env": env, "library": "sbx"}, "sbx", differs=zoo),
+    )
+    title = f"Cold start to a solved {env}, {algorithm}"
+    note = f"Solved is a mean return of {goal} or more in 20 greedy episodes, tested off the clock."
+    return Row(name, title, "s", entries, "slow", cold=True, seeded=True, note=note)
+
+
+MAIN = [
+    Row(
+        "dqn_eager",
+        "DQN, eager",
+        RATE,
+        (
+            Entry("coaxlike", "dqn_eager", smoke=TINY_DQN),
+            Entry("bare JAX", "dqn_eager_bare", must=0.75, smoke=TINY_DQN),
+            Entry("coax", "dqn_eager", COAX | {"steps": 200}, "coax", aim=15),
+            *_baselines("DQN", 200, sb3={"must": 3}, sbx={"must": 3}),
+        ),
+        note="SB3 and SBX sample with replacement and have no guard; SB3 also clips gradients.",
+    ),
+    Row(
+        "dqn_compiled",
+        "DQN, compiled",
+        RATE,
+        (
+            Entry("coaxlike", "dqn_compiled", smoke=TINY_DQN),
+            Entry("coaxlike, with metrics", "dqn_compiled", {"metrics": 1}),
+            Entry("bare JAX", "dqn_compiled_bare", must=0.9, smoke=TINY_DQN),
+            Entry("rejax", "on_rejax", {"algorithm": "DQN"}, "rejax", must=4, aim=8),
+        ),
+        note="rejax has no guard, and its sampling takes time in proportion to the capacity.",
+    ),
+    Row(
+        "ppo_gymnasium",
+        "PPO on Gymnasium vector environments",
+        RATE,
+        (
+            Entry("coaxlike", "ppo", {"source": "vector", "metrics": 1}, smoke=TINY_PPO),
+            Entry("coaxlike, from an id", "ppo", {"source": "id", "metrics": 1}),
+            *_baselines("PPO", 8_192, sb3={"must": 2, "aim": 4}),
+        ),
+        note="coaxlike steps a SyncVectorEnv or, from an id, plain environments as SB3 does.",
+    ),
+    Row(
+        "ppo_compiled",
+        "PPO, compiled",
+        RATE,
+        (
+            Entry("coaxlike", "ppo", {"rollouts": 16}, smoke=TINY_PPO),
+            Entry("coaxlike, with metrics", "ppo", {"rollouts": 16, "metrics": 1}),
+            Entry("rejax", "on_rejax", {"algorithm": "PPO", "steps": 32_768}, "rejax", 1.2, 2),
+        ),
+    ),
+    Row(
+        "sac",
+        "SAC, eager",
+        RATE,
+        (
+            Entry("coaxlike", "sac", smoke={"steps": 5, "capacity": 300}),
+            *_baselines("SAC", 100, sbx={"must": 2, "aim": 4}),
+        ),
+    ),
+    Row(
+        "per",
+        "Prioritised replay cycle, eager",
+        "µs",
+        (
+            Entry("coaxlike", "per", smoke={"capacity": 1_000}),
+            Entry("coax", "per", COAX, "coax"),
+            Entry("flashbax", "per_flashbax", peer="flashbax"),
+            Entry("cpprb", "per_cpprb", peer="cpprb", must=1, aim=2),
+        ),
+        share=0.5,
+    ),
+    _utility("tree_sample", "tree_sample, 256 of 1e6", 500, size=1_000_000),
+    _utility("argmax", "argmax, 256 by 18", 10),
+    _utility("get_grads_diagnostics", "get_grads_diagnostics, 8 leaves", 10),
+    _utility("preprocessor", "Dict preprocessor", 10),
+    _utility("schedule", "Schedule", 10),
+    _utility("diff_transform", "diff_transform, 32 by 84 by 84 by 4", 2),
+    _utility("sync_shared_params", "sync_shared_params, twice 8 leaves", 2),
+    Row(
+        "import",
+        "import coaxlike, beyond what it stands on",
+        "s",
+        (Entry("coaxlike", "import_time", smoke={}),),
+        limit=0.3,
+        cold=True,
+    ),
+    Row(
+        "frames",
+        "Host replay of stacked frames",
+        "KB a step",
+        (
+            Entry("coaxlike", "frames", smoke={"steps": 500}),
+            Entry("coax", "frames", COAX, "coax"),
+        ),
+        limit=9,
+    ),
+]
+
+CAPACITY, LEAVES = ["capacity"], ["numbers_in", "numbers_out"]
+
+# fmt: off
+GROWTH = [
+    _growth("population", "tree_sample: population", "utilities", "size", [10**6, 10**7],
+            unit="µs", changes=["numbers_in"], most=FLAT, function="tree_sample"),
+    _growth("capacity_eager", "DQN, eager: replay", "dqn_eager", "capacity", [50_000, 500_000],
+            changes=CAPACITY),
+    _growth("capacity_compiled", "DQN, compiled: replay", "dqn_compiled", "capacity",
+            [50_000, 500_000], changes=CAPACITY),
+    _growth("capacity_range", "DQN, compiled: replay, a hundredfold", "dqn_compiled", "capacity",
+            [10**4, 10**6], changes=CAPACITY),
+    _growth("capacity_per", "Prioritised replay cycle: replay", "per", "capacity", [10**5, 10**6],
+            unit="µs", changes=CAPACITY),
+    _growth("batch_eager", "DQN, eager: batch", "dqn_eager", "batch_size", [64, 640],
+            changes=["batch_size"]),
+    _growth("batch_compiled", "DQN, compiled: batch", "dqn_compiled", "batch_size", [64, 640],
+            changes=["batch_size"], steps=500),
+    _growth("envs_gymnasium", "PPO on Gymnasium: environments", "ppo", "envs", [16, 160],
+            changes=["envs", "batch_size", "updates_per_step"], source="vector", rollouts=2),
+    _growth("envs_compiled", "PPO, compiled: environments", "ppo", "envs", [16, 160],
+            changes=["envs", "batch_size", "updates_per_step"]),
+    _growth("seeds", "DQN, compiled: seeds, with the steps of all counted", "dqn_compiled", "seeds",
+            [1, 10], smoke=TINY_DQN | {"seeds": 2}, steps=500),
+    _growth("leaves_dqn", "DQN, eager: 6 and 60 leaves of 8 units", "dqn_eager", "layers", [2, 29],
+            changes=["parameters"], units=8),
+    _growth("leaves_diagnostics", "get_grads_diagnostics: leaves", "utilities", "size", [8, 80],
+            unit="µs", changes=LEAVES, function="get_grads_diagnostics"),
+    _growth("leaves_sync", "sync_shared_params: leaves", "utilities", "size", [8, 80],
+            unit="µs", changes=LEAVES, function="sync_shared_params"),
+    _growth("compile_time", "Compiling a whole DQN run: steps", "compile_time", "steps",
+            [50_000, 500_000], unit="s", most=FLAT, smoke={"steps": 10}, cold=True),
+]
+# fmt: on
+
+_AS_ZOO = {"parameters": "its networks are as wide as those of RL Zoo"}
+
+SLOW = [
+    _solve("solve_cartpole", "CartPole-v1", "PPO", 475),
+    _solve(
+        "solve_pendulum",
+        "Pendulum-v1",
+        "SAC",
+        -200,
+        Entry(
+            "coaxlike, 256 units", "solve", {"env": "Pendulum-v1", "units": 256}, differs=_AS_ZOO
+        ),
+    ),
+    Row(
+        "million_steps",
+        "Memory gained in a million eager DQN steps",
+        "MB",
+        (Entry("coaxlike", "long_run", smoke={"steps": 100, "capacity": 100}),),
+        "slow",
+        limit=10,
+        once=True,
+    ),
+]
+
+ROWS = [*MAIN, *GROWTH, *SLOW]
+
+
+def choose(names: Sequence[str]) -> list[Row]:
+    """The rows that have one of these names, or are in one of these groups."""
+    known = {"all", *(row.name for row in ROWS), *(row.group for row in ROWS)}
+    if unknown := set(names) - known:
+        raise ValueError(f"there is no row or group {min(unknown)!r}: see --list")
+    return [row for row in ROWS if {"all", row.name, row.group} & set(names)]
+
+
+def without_peers(row: Row) -> Row:
+    return replace(row, entries=tuple(entry for entry in row.entries if entry.peer is None))
+
+
+def tiny(row: Row) -> Row:
+    """The entries that a smoke run makes. No target holds at that size, so there is none."""
+    entries = (
+        Entry(entry.name, entry.program, {**entry.options, **entry.smoke}, differs=entry.differs)
+        for entry in row.entries
+        if entry.smoke is not None
+    )
+    return replace(row, entries=tuple(entries), limit=None)
