@@ -70,7 +70,7 @@ def check_fits(name: str, stored: Stored, like: Any) -> None:
         )
     if stored.kind in ("jax", "weak") and dtype != _in_jax(dtype):
         raise ValueError(f"{name} is a JAX array of {dtype}, which needs jax_enable_x64")
-    expected = getattr(like, "dtype", type(like).__name__)
+    expected: Any = getattr(like, "dtype", type(like).__name__)
     if stored.kind.startswith(_KEY) or _is_key(like):
         fits = str(dtype) == str(expected)
     else:  # a transform turns a number into any array, and narrows a NumPy array to 32 bits
