@@ -66,6 +66,7 @@ def over_devices(check_vma):
     return jax.jit(jax.shard_map(update, mesh=MESH, check_vma=check_vma, **specs))
 
 
+@jax.jit
 def over_lanes(agent, batch):
     shards = jax.tree.map(lambda x: x.reshape(4, -1, *x.shape[1:]), batch)
     return jax.vmap(update, (None, 0), None, axis_name="devices")(agent, shards)
