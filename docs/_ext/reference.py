@@ -1,0 +1,76 @@
+"""Writes the reference: a page for each public module, and one for each name in its ``__all__``."""
+
+import inspect
+from pathlib import Path
+
+import coaxlike
+
+
+def public_modules():
+    parts = [getattr(coaxlike, name) for name in coaxlike.__all__]
+    return [coaxlike, *filter(inspect.ismodule, parts)]
+
+
+def home_of(module, name):
+    """The public module that documents a name: its own, unless it is only re-exported here."""
+    home = getattr(getattr(module, name), "__module__", "")
+    is_public = any(home == other.__name__ for other in public_modules())
+    return home if is_public else module.__name__
+
+
+def heading(text):
+    return f"{text}\n{'=' * len(text)}\n\n"
+
+
+def indented(lines):
+    return "".join(f"   {line}\n" for line in lines) + "\n"
+
+
+def name_page(module, name):
+    obj, path = getattr(module, name), f"{module.__name__}.{name}"
+    if inspect.isfunction(obj):
+        return f"{heading(name)}.. autofunction:: {path}\n"
+    if not inspect.isclass(obj):
+        return f"{heading(name)}.. autodata:: {path}\n"
+    foreign = [base.__name__ for base in obj.__mro__ if not base.__module__.startswith("coaxlike")]
+    options = [":members:", f":inherited-members: {', '.join(foreign)}"]
+    if callable(vars(obj).get("__call__")) or any("__call__" in vars(b) for b in obj.__mro__):
+        options.append(":special-members: __call__")
+    return f"{heading(name)}.. autoclass:: {path}\n{indented(options)}"
+
+
+def pages():
+    for module in public_modules():
+        names = [name for name in module.__all__ if not inspect.ismodule(getattr(module, name))]
+        own = [name for name in names if home_of(module, name) == module.__name__]
+        for name in own:
+            yield f"{module.__name__}.{name}", name_page(module, name)
+        table = [":nosignatures:", "", *(f"~{home_of(module, name)}.{name}" for name in names)]
+        toctree = [":hidden:", "", *(f"{module.__name__}.{name}" for name in own)]
+        yield (
+            module.__name__,
+            f"{heading(module.__name__)}.. automodule:: {module.__name__}\n\n"
+            f".. autosummary::\n{indented(table)}.. toctree::\n{indented(toctree)}",
+        )
+    modules = [module.__name__ for module in public_modules()]
+    yield (
+        "index",
+        f"{heading('Reference')}.. autosummary::\n{indented(modules)}"
+        f".. toctree::\n{indented([':hidden:', '', *modules])}",
+    )
+
+
+def write(app):
+    folder = Path(app.srcdir, "reference")
+    folder.mkdir(exist_ok=True)
+    wanted = {folder / f"{name}.rst": text for name, text in pages()}
+    for stale in set(folder.iterdir()) - set(wanted):
+        stale.unlink()
+    for path, text in wanted.items():
+        if not path.exists() or path.read_text() != text:
+            path.write_text(text)
+
+
+def setup(app):
+    app.connect("config-inited", lambda app, _: write(app))
+    return {"parallel_read_safe": True}
