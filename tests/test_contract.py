@@ -23,6 +23,7 @@ from tests.counting import count_compilations, count_dispatches
 
 DISCRETE, BOX = envs.make("MountainCar-v0", 4, seed=0), envs.make("Pendulum-v1", 4, seed=0)
 BATCH, BOX_BATCH = (cl.ops.get_transition_batch(env, 4, random_seed=0) for env in (DISCRETE, BOX))
+BATCH.In = BOX_BATCH.In = np.array([0.9, 0.9, 0.0, 0.9])
 STEPS = cl.reward_tracing.TransitionBatch(
     *BATCH[:-1], {"states": (BATCH.S, BATCH.S_next), "dones": (BATCH.In == 0, BATCH.In == 0)}
 )

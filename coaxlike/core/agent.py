@@ -9,7 +9,7 @@ import numpy as np
 
 from coaxlike.core.component import Component
 from coaxlike.core.control import Body, run_if, run_loop
-from coaxlike.core.graph import Graph, build, field_paths, holds_component, leaves_of, walk
+from coaxlike.core.graph import Graph, build, field_paths, leaves_of, walk
 from coaxlike.core.methods import compiled
 from coaxlike.ops.arguments import as_count
 from coaxlike.ops.batching import common_size
@@ -69,11 +69,11 @@ class Agent(Component):
         if hasattr(type(self), name):
             return super().__setattr__(name, value)
         self._guard(name)
-        leaves = [] if holds_component(value) else jax.tree.leaves(value)
+        leaves = jax.tree.leaves(value, is_leaf=lambda part: isinstance(part, Component))
         if leaves and all(isinstance(leaf, _ARRAY_LIKE) for leaf in leaves):
             vars(self).pop(name, None)
             return self._set_traced(name, value)
-        if any(isinstance(leaf, jax.Array | np.ndarray) for leaf in jax.tree.leaves(value)):
+        if any(isinstance(leaf, jax.Array | np.ndarray) for leaf in leaves):
             raise TypeError(
                 f"the part {name!r} mixes arrays with other things, so the arrays would not be "
                 "traced. Give the arrays a part of their own."

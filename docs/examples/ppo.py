@@ -15,13 +15,14 @@ from coaxlike.policy_objectives import PPOClip
 from coaxlike.proba_dists import SquashedNormalDist
 from coaxlike.regularizers import EntropyRegularizer
 from coaxlike.reward_tracing import TransitionBatch
+from coaxlike.schedules import StepwiseLinearFunction
 from coaxlike.td_learning import SimpleTD
 from coaxlike.value_losses import mse
 
-NUM_ENVS, ROLLOUT, EPOCHS, MINIBATCHES = 16, 64, 10, 8
+ROLLOUT, EPOCHS, MINIBATCHES = 64, 10, 8
 
 
-def make(env, seed, learning_rate=1e-3, gamma=0.99, beta=0.0, normalize=False, axis_name=None):
+def make(env, seed, learning_rate=2e-3, gamma=0.98, beta=0.0, num_steps=1e5, axis_name=None):
     is_continuous = isinstance(env.action_space, Box)
 
     def network(S, outputs, scale):
@@ -39,12 +40,14 @@ def make(env, seed, learning_rate=1e-3, gamma=0.99, beta=0.0, normalize=False, a
         return network(S, 1, 1.0).ravel()
 
     observations = ObservationNormalizer(env, axis_name=axis_name)
-    observations.frozen = not normalize  # before any sample, it changes nothing
+    observations.frozen = True  # so it changes nothing, until --normalize thaws it
     dist = SquashedNormalDist(env.action_space) if is_continuous else None
     pi = coaxlike.Policy(actor, observations, proba_dist=dist, random_seed=seed)
     v = coaxlike.V(critic, observations, random_seed=pi.rng)
     adam = optax.inject_hyperparams(optax.adam)(learning_rate)
-    optimizer = optax.chain(optax.clip_by_global_norm(0.5), adam)
+    num_updates = num_steps / (env.num_envs * ROLLOUT) * EPOCHS * MINIBATCHES
+    decay = optax.scale_by_schedule(StepwiseLinearFunction((0, 1), (num_updates, 0)))
+    optimizer = optax.chain(optax.clip_by_global_norm(0.5), adam, decay)
     return coaxlike.Agent(
         env=env,
         pi=pi,
@@ -86,12 +89,16 @@ def main(argv=None):
     parser.add_argument("--jax", action="store_true", help="use the JAX environment, and compile")
     parser.add_argument("--steps", type=int, default=100_000)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--gamma", type=float, default=0.99)
+    parser.add_argument("--learning-rate", type=float, default=2e-3)
+    parser.add_argument("--gamma", type=float, default=0.98)
+    parser.add_argument("--beta", type=float, default=0.0, help="the weight of the entropy bonus")
+    parser.add_argument("--normalize", action="store_true", help="standardise the observations")
     args = parser.parse_args(argv)
 
-    source = envs.make if args.jax else envs.from_gymnasium
-    agent = make(source(args.env, num_envs=NUM_ENVS, seed=args.seed), args.seed, gamma=args.gamma)
-    result = training.run(step, agent, args.steps // (NUM_ENVS * ROLLOUT))
+    env = (envs.make if args.jax else envs.from_gymnasium)(args.env, num_envs=16, seed=args.seed)
+    agent = make(env, args.seed, args.learning_rate, args.gamma, args.beta, args.steps)
+    agent.observations.frozen = not args.normalize
+    result = training.run(step, agent, args.steps // (env.num_envs * ROLLOUT))
     score = training.evaluate(
         lambda S: agent.pi.batch_mode(agent.observations.normalize(S)),
         args.env,
