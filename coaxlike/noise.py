@@ -55,8 +55,11 @@ class GaussianNoise(Seeded):
 
     def __call__(self, a: Any) -> Any:
         """One action or a batch of them, with noise. An eager call gives a NumPy array."""
-        noisy = self._perturb(as_array(a, "a"))
-        return np.array(noisy, self.action_space.dtype) if is_eager() else noisy
+        space, noisy = self.action_space, self._perturb(as_array(a, "a"))
+        if not is_eager():
+            return noisy
+        # A 64-bit bound may have been rounded outwards on the device.
+        return np.asarray(np.asarray(noisy, space.dtype).clip(space.low, space.high))
 
     def function(self, rng: Key, A: Any) -> jax.Array:
         """As calling the object, but pure."""

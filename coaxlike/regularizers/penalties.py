@@ -69,10 +69,14 @@ class Regularizer(Component):
         return self._assess(self.f._evaluate(params, state, rng, *inputs)[0], hyperparams)
 
     def _assess(self, dist_params: PyTree, hyperparams: dict[str, Any]) -> tuple[Any, Metrics]:
-        return (
-            self.function(dist_params, **hyperparams),
-            self.metrics_func(dist_params, **hyperparams),
-        )
+        penalty = self.function(dist_params, **hyperparams)
+        size = jax.tree.leaves(dist_params)[0].shape[self._spans_steps]
+        if jnp.shape(penalty) not in ((size,), ()):
+            raise ValueError(
+                f"{type(self).__name__}.function must give a penalty for each row, of shape "
+                f"{(size,)}, got {jnp.shape(penalty)}"
+            )
+        return penalty, self.metrics_func(dist_params, **hyperparams)
 
 
 def check_in_loss(regularizer: Any) -> None:
