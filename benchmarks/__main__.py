@@ -17,6 +17,7 @@ from benchmarks.spec import Row
 
 HERE = Path(__file__).parent
 CORES = len(os.sched_getaffinity(0))
+UNOPTIMIZED = "--xla_backend_optimization_level=0"
 
 #: For each size: the rows, the repeats, and the seconds that a repeat takes at least.
 SIZES = {
@@ -81,6 +82,8 @@ def main(argv: list[str]) -> int:
     if args.list:
         show(chosen, args.peers, args.python)
         return 0
+    if args.smoke:  # most of it is compiling
+        os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {UNOPTIMIZED}".strip()
     args.output.mkdir(parents=True, exist_ok=True)
     pythons: dict[str | None, str] = {None: args.python}
     for peer in sorted({entry.peer for row in chosen for entry in row.entries if entry.peer}):

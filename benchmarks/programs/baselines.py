@@ -19,7 +19,7 @@ def build(library, algorithm, env, envs=1, seed=0, **settings):
 
 def parameters(model):
     """The number of trained weights, without target networks and the temperature."""
-    if isinstance(model.policy, torch.nn.Module):
+    if not _train_states(model):
         groups = [group for optimizer in _optimizers(model) for group in optimizer.param_groups]
         return sum(weights.numel() for group in groups for weights in group["params"])
     trees = importlib.import_module("benchmarks.programs.trees")
@@ -28,7 +28,7 @@ def parameters(model):
 
 def updates(model):
     """The steps that the first optimiser has taken. On SBX, reading it waits for the device."""
-    if isinstance(model.policy, torch.nn.Module):
+    if not _train_states(model):
         return max((int(x["step"]) for x in _optimizers(model)[0].state.values()), default=0)
     return int(_train_states(model)[0].step)
 
@@ -39,5 +39,6 @@ def _optimizers(model):
 
 
 def _train_states(model):
+    """Those of SBX. Stable-Baselines3 has none."""
     names = "actor_state", "qf_state", "vf_state"
     return [getattr(model.policy, name) for name in names if hasattr(model.policy, name)]

@@ -44,6 +44,7 @@ def training(
     `updates` reads the optimiser's own counter, so a skipped or a doubled update shows.
     """
     run()
+    updates()  # either may compile on its first call
 
     def measure(seconds: float) -> dict[str, Any]:
         before = updates()

@@ -18,4 +18,4 @@ def adam_steps(state: Any) -> int:
         return isinstance(node, optax.ScaleByAdamState)
 
     [adam] = filter(is_adam, jax.tree_util.tree_leaves(state, is_leaf=is_adam))
-    return int(np.sum(adam.count))
+    return int(np.asarray(adam.count).sum())

@@ -25,7 +25,8 @@ def params(leaves):
 
 
 def tree_sample(utils, key, size):
-    return utils.tree_sample, {"S": floats(size, 4), "R": floats(size)}, key, 256
+    home = utils if hasattr(utils, "tree_sample") else utils._array  # coax does not export it
+    return home.tree_sample, {"S": floats(size, 4), "R": floats(size)}, key, 256
 
 
 def argmax(utils, key, size):
@@ -46,7 +47,7 @@ def schedule(utils, key, size):
 
 
 def diff_transform(utils, key, size):
-    return utils.diff_transform, jnp.asarray(rng.integers(256, size=(32, 84, 84, 4), dtype="uint8"))
+    return utils.diff_transform, rng.integers(256, size=(32, 84, 84, 4), dtype=np.uint8)
 
 
 def sync_shared_params(utils, key, size):

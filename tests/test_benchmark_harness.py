@@ -1,0 +1,83 @@
+"""The benchmark harness's arithmetic and refusals, and the bare baseline's fairness."""
+
+import sys
+from dataclasses import replace
+
+import gymnasium
+import jax
+import numpy as np
+import pytest
+from scipy import stats
+
+from benchmarks import measuring, rows, summary, table
+from benchmarks.programs import dqn_compiled_bare, protocol
+from benchmarks.spec import RATE, Entry, Row
+
+ROW = Row("row", "Row", RATE, (Entry("ours", "a"), Entry("theirs", "b", must=2, aim=4)))
+
+
+def samples(*values, **work):
+    rest = {"compile_seconds": None, "peak_megabytes": 1.0, "work": work}
+    return [{"value": value, **rest} for value in values]
+
+
+@pytest.mark.parametrize(
+    ("unit", "ours", "theirs"),
+    [(RATE, (30, 10, 60), (10, 5, 10)), ("µs", (10, 5, 10), (30, 10, 60))],
+)
+def test_a_ratio_says_how_many_times_better_the_first_is(unit, ours, theirs):
+    both = {"ours": samples(*ours), "theirs": samples(*theirs)}
+    result = summary.summarize(replace(ROW, unit=unit), both)
+    assert list(table.cells(result))[1][3:6] == ["3x (2 to 6)", "2x: met", "4x: not met"]
+
+
+def test_upper_limits_can_be_missed():
+    row = Row("row", "Row", "s", (Entry("small", "a"), Entry("large", "a", most=1.5)), limit=0.3)
+    for small, large, verdicts in [(0.2, 0.4, [True, False]), (0.4, 0.5, [False, True])]:
+        result = summary.summarize(row, {"small": samples(small), "large": samples(large)})
+        assert [entry["must"]["met"] for entry in result["entries"]] == verdicts
+
+
+@pytest.mark.parametrize("work", [{"batch_size": 32}, {}])
+def test_other_work_needs_a_reason(work):
+    both = {"ours": samples(1, batch_size=64), "theirs": samples(1, **work)}
+    with pytest.raises(measuring.BenchmarkError, match=r"batch_size is .* for theirs and 64"):
+        measuring.check_work(ROW, both)
+    excused = replace(ROW.entries[1], differs={"batch_size": "it has no other"})
+    measuring.check_work(replace(ROW, entries=(ROW.entries[0], excused)), both)
+
+
+def test_a_failed_program_shows_its_error():
+    with pytest.raises(measuring.BenchmarkError, match=r"No module named benchmarks\.programs\.a"):
+        measuring.measure(ROW, {None: sys.executable}, repeats=1, seconds=0)
+
+
+def test_a_smoke_run_covers_every_peerless_program():
+    peerless = {e.program for row in rows.ROWS for e in rows.without_peers(row).entries}
+    assert {e.program for row in rows.ROWS for e in rows.tiny(row).entries} == peerless
+
+
+def test_nested_compiles_count_once():
+    clock = protocol.CompileClock()
+    clock.spans = [(2, 3), (1, 5), (7, 8)]
+    assert (clock.seconds(), clock.seconds(since=4)) == (5, 2)
+
+
+def test_the_bare_cartpole_is_gymnasiums():
+    env, step = gymnasium.make("CartPole-v1"), jax.jit(dqn_compiled_bare.cartpole)
+    (s, _), done = env.reset(seed=0), False
+    for a in np.random.default_rng(0).integers(2, size=200):
+        ours, fallen = step(s, a)
+        s, _, done, _, _ = env.step(a)
+        np.testing.assert_allclose(ours, s, atol=1e-5)
+        assert fallen == done
+        s = env.reset()[0] if done else s
+
+
+def test_the_bare_sampler_is_uniform_without_replacement():
+    keys = jax.random.split(jax.random.key(0), 2_000)
+    uniforms = np.random.default_rng(0).random((2_000, 2), np.float32)
+    _, pairs = jax.vmap(dqn_compiled_bare.distinct, (0, 0, None))(keys, uniforms, 4)
+    counts = np.bincount(np.asarray(pairs) @ [4, 1], minlength=16).reshape(4, 4)
+    assert counts.trace() == 0
+    assert stats.chisquare(counts[~np.eye(4, dtype=bool)]).pvalue > 1e-4
