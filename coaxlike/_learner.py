@@ -101,9 +101,9 @@ class Learner(Seeded):
         grads, state, metrics, rows = self._gradients(batch, *args)
         loss, largest = metrics[self._label("loss")], metrics[self._label("grads_max")]
         self._apply(grads, state, jnp.where(jnp.isfinite(loss), largest, loss))
-        if stack:  # every array that leaves an eager call has a price
-            metrics = {tuple(metrics): jnp.stack([jnp.mean(x) for x in metrics.values()])}
-        return metrics, rows if per_row else None
+        # Every array that leaves an eager call has a price.
+        stacked = stack and {tuple(metrics): jnp.stack([jnp.mean(x) for x in metrics.values()])}
+        return stacked or metrics, rows if per_row else None
 
     def _gradients(self, batch: TransitionBatch, *args: Any) -> tuple[PyTree, PyTree, Metrics, Any]:
         check_batch(batch)

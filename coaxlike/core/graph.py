@@ -147,7 +147,7 @@ def walk(roots: Sequence[Component]) -> tuple[Graph, list[Component]]:
     return tuple(graph), nodes
 
 
-def build(graph: Graph, values: Sequence[Any]) -> list[Component]:
+def build(graph: Graph, values: Sequence[Any]) -> list[Any]:
     """Make new components with the sharing of the graph, from one value for each traced field."""
     remaining = iter(values)
     nodes = [
@@ -190,7 +190,7 @@ def run_on_copies(
     Returns:
         The function's result, and the new values by (position of the component, field name).
     """
-    before = [jax.tree.flatten(value) for value in values]
+    before: list[Any] = [jax.tree.flatten(value) for value in values]
     nodes = build(graph, values)
     result = function(*nodes[:num_roots])
     _refuse_static_change(graph, nodes, where)
@@ -198,7 +198,7 @@ def run_on_copies(
     changes = {}
     for name, value, (old, structure) in zip(names, leaves_of(graph, nodes), before, strict=True):
         new, new_structure = jax.tree.flatten(value)
-        if new_structure != structure or not all(map(operator.is_, new, old)):
+        if structure != new_structure or not all(map(operator.is_, new, old)):
             changes[name] = value
     return result, changes
 

@@ -88,7 +88,7 @@ def cached_program(owner: Component, key: Any, make: Callable[[], Any]) -> Any:
 
 def _dispatch(body: Any, args: Sequence[Any], is_static: Sequence[bool], donate: bool) -> Any:
     roots: dict[int, Component] = {}
-    arrays = []
+    arrays: list[Any] = []
     sources: list[tuple[str, Any]] = []  # where the body finds each argument
     for arg, static in zip(args, is_static, strict=True):
         if isinstance(arg, Component):
@@ -104,7 +104,8 @@ def _dispatch(body: Any, args: Sequence[Any], is_static: Sequence[bool], donate:
     key = body, graph, tuple(sources)
     program = cached_program(nodes[0], key, lambda: _compile(body, graph, sources, len(roots)))
 
-    sent, donated = [], {}
+    sent: list[Any] = []
+    donated = {}
     for node, (layout, _) in zip(nodes, graph, strict=True):
         for name, field in layout.fields:
             if donate and isinstance(field, Storage):

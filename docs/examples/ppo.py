@@ -19,7 +19,7 @@ from coaxlike.schedules import StepwiseLinearFunction
 from coaxlike.td_learning import SimpleTD
 from coaxlike.value_losses import mse
 
-ROLLOUT, EPOCHS, MINIBATCHES = 64, 10, 8
+NUM_ENVS, ROLLOUT, EPOCHS, MINIBATCHES = 16, 64, 10, 8
 
 
 def make(env, seed, learning_rate=2e-3, gamma=0.98, beta=0.0, num_steps=1e5, axis_name=None):
@@ -95,7 +95,8 @@ def main(argv=None):
     parser.add_argument("--normalize", action="store_true", help="standardise the observations")
     args = parser.parse_args(argv)
 
-    env = (envs.make if args.jax else envs.from_gymnasium)(args.env, num_envs=16, seed=args.seed)
+    source = envs.make if args.jax else envs.from_gymnasium
+    env = source(args.env, num_envs=NUM_ENVS, seed=args.seed)
     agent = make(env, args.seed, args.learning_rate, args.gamma, args.beta, args.steps)
     agent.observations.frozen = not args.normalize
     result = training.run(step, agent, args.steps // (env.num_envs * ROLLOUT))
