@@ -37,7 +37,9 @@ class Task(NamedTuple):
 TASKS = [
     Task("CartPole-v1", "DQN", 50_000, "500", 475),
     Task("CartPole-v1", "PPO", 100_000, "500", 475),
-    Task("Acrobot-v1", "DQN", 100_000, "-76.6", -90),
+    Task(
+        "Acrobot-v1", "DQN", 100_000, "-76.6", -90, "--jax --learning-rate 1e-3 --gamma 0.99 --n 5"
+    ),
     Task("Pendulum-v1", "SAC", 20_000, "-157", -170),
     Task("Pendulum-v1", "TD3", 20_000, "-152", -170),
     Task("Pendulum-v1", "PPO", 100_000, "-172", -200),

@@ -16,7 +16,7 @@ from coaxlike.core.seeding import Seeded
 from coaxlike.ops.arguments import as_array, as_floats
 from coaxlike.typing import Key
 
-__all__ = ["GaussianNoise"]
+__all__ = ["GaussianNoise", "OrnsteinUhlenbeckNoise"]
 
 
 class GaussianNoise(Seeded):
@@ -75,10 +75,14 @@ class GaussianNoise(Seeded):
 
 
 class _Numbers(State):
-    """A number or an array of them."""
+    """A number or an array of them, where ``None`` stands for the default if there is one."""
+
+    def __init__(self, default: float | None = None) -> None:
+        super().__init__()
+        self.default = default
 
     def _accept(self, component: Any, value: Any) -> Any:
-        array = as_array(value, self.name).astype(np.float32)
+        array = as_array(self.default if value is None else value, self.name).astype(np.float32)
         require(array == array, ValueError, f"{self.name} must not be NaN")
         # Neither form is mutable, so `noise.sigma *= 0.99` cannot reach a copy of the agent.
         return jnp.asarray(array) if array.ndim else array[()]
@@ -105,7 +109,7 @@ class OrnsteinUhlenbeckNoise(Seeded):
     """
 
     mu, sigma, theta = _Numbers(), _Numbers(), _Numbers()
-    min_value, max_value = _Numbers(), _Numbers()
+    min_value, max_value = _Numbers(-np.inf), _Numbers(np.inf)
     _noise = State(per_device=True)
     _has_started = State(per_device=True)
 
@@ -119,8 +123,7 @@ class OrnsteinUhlenbeckNoise(Seeded):
         random_seed: Any = None,
     ) -> None:
         self.mu, self.sigma, self.theta = mu, sigma, theta
-        self.min_value = -np.inf if min_value is None else min_value
-        self.max_value = np.inf if max_value is None else max_value
+        self.min_value, self.max_value = min_value, max_value
         message = "min_value must not exceed max_value, got {got}"
         require(self.min_value <= self.max_value, ValueError, message, self.min_value)
         self._noise = self._has_started = None
@@ -155,6 +158,10 @@ class OrnsteinUhlenbeckNoise(Seeded):
 
     @compiled
     def _perturb(self, a: Any) -> jax.Array:
+        for name in "mu", "sigma", "theta", "min_value", "max_value":
+            shape = jnp.shape(getattr(self, name))
+            if np.broadcast_shapes(shape, a.shape) != a.shape:
+                raise ValueError(f"{name} must fit an action of shape {a.shape}, got {shape}")
         noise = jnp.broadcast_to(self.mu, a.shape)
         if self._noise is not None:
             if self._noise.shape != a.shape:

@@ -34,7 +34,7 @@ def name_page(module, name):
         return f"{heading(name)}.. autodata:: {path}\n"
     foreign = [base.__name__ for base in obj.__mro__ if not base.__module__.startswith("coaxlike")]
     options = [":members:", f":inherited-members: {', '.join(foreign)}"]
-    if callable(vars(obj).get("__call__")) or any("__call__" in vars(b) for b in obj.__mro__):
+    if any("__call__" in vars(base) for base in obj.__mro__):
         options.append(":special-members: __call__")
     return f"{heading(name)}.. autoclass:: {path}\n{indented(options)}"
 
@@ -45,7 +45,8 @@ def pages():
         own = [name for name in names if home_of(module, name) == module.__name__]
         for name in own:
             yield f"{module.__name__}.{name}", name_page(module, name)
-        table = [":nosignatures:", "", *(f"~{home_of(module, name)}.{name}" for name in names)]
+        listed = [name if name in own else f"~{home_of(module, name)}.{name}" for name in names]
+        table = [":nosignatures:", "", *listed]
         toctree = [":hidden:", "", *(f"{module.__name__}.{name}" for name in own)]
         yield (
             module.__name__,

@@ -16,7 +16,7 @@ from coaxlike.value_losses import mse
 WARM_UP = 1_000
 
 
-def make(env, seed, num_steps, learning_rate=1e-3, n=5, tau=0.01, gamma=0.99):
+def make(env, seed, num_steps, learning_rate=2e-3, gamma=0.995, n=10):
     def network(S, is_training):
         return hk.nets.MLP([64, 64, env.action_space.n])(S)
 
@@ -27,7 +27,6 @@ def make(env, seed, num_steps, learning_rate=1e-3, n=5, tau=0.01, gamma=0.99):
         env=env,
         q=q,
         q_targ=q_targ,
-        tau=tau,
         pi=coaxlike.EpsilonGreedy(q),
         epsilon=StepwiseLinearFunction((0, 1.0), (num_steps / 5, 0.05)),
         learner=QLearning(q, q_targ=q_targ, optimizer=optimizer, loss_function=mse),
@@ -38,7 +37,7 @@ def make(env, seed, num_steps, learning_rate=1e-3, n=5, tau=0.01, gamma=0.99):
 
 def learn(agent):
     metrics = agent.learner.update(agent.buffer.sample(64))
-    agent.q_targ.soft_update(agent.q, tau=agent.tau)
+    agent.q_targ.soft_update(agent.q, tau=0.01)
     return metrics
 
 
@@ -58,11 +57,15 @@ def main(argv=None):
     parser.add_argument("--jax", action="store_true", help="use the JAX environment, and compile")
     parser.add_argument("--steps", type=int, default=50_000)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--learning-rate", type=float, default=2e-3)
+    parser.add_argument("--gamma", type=float, default=0.995)
+    parser.add_argument("--n", type=int, default=10, help="the steps in a transition")
     parser.add_argument("--plot", help="a file for the learning curve, such as curve.png")
     args = parser.parse_args(argv)
 
     env = (envs.make if args.jax else envs.from_gymnasium)(args.env, num_envs=1, seed=args.seed)
-    result = training.run(step, make(env, args.seed, args.steps), args.steps)
+    agent = make(env, args.seed, args.steps, args.learning_rate, args.gamma, args.n)
+    result = training.run(step, agent, args.steps)
     score = training.evaluate(result.agent.pi, args.env, seed=args.seed + 1_000).mean()
     print(f"mean return over 100 episodes: {score:.1f}")
     if args.plot:
