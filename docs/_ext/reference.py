@@ -45,7 +45,8 @@ def pages():
         own = [name for name in names if home_of(module, name) == module.__name__]
         for name in own:
             yield f"{module.__name__}.{name}", name_page(module, name)
-        listed = [name if name in own else f"~{home_of(module, name)}.{name}" for name in names]
+        paths = [f"{home_of(module, name)}.{name}" for name in names]
+        listed = [f"~{path.removeprefix(f'{module.__name__}.')}" for path in paths]
         table = [":nosignatures:", "", *listed]
         toctree = [":hidden:", "", *(f"{module.__name__}.{name}" for name in own)]
         yield (
