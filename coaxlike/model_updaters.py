@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from coaxlike._learner import Learner, Metrics, field_of, weighted_mean
 from coaxlike._public import publish
 from coaxlike._transitions import TransitionBatch
-from coaxlike.approximators.features import preprocess
+from coaxlike.approximators.features import check_rows, preprocess
 from coaxlike.approximators.kinds import is_reward_function, is_stochastic, is_transition_model
 from coaxlike.core.methods import compiled
 from coaxlike.regularizers.penalties import Regularizer, check_in_loss
@@ -97,7 +97,7 @@ class ModelUpdater(Learner):
         model, (first, second) = self.model, jax.random.split(key)
         A = field_of(batch, "A", self)
         output, state = model._evaluate(params, model.function_state, first, batch.S, A, True)
-        loss = self._misfit(output, second, batch)
+        loss = self._misfit(check_rows("S", batch, output), second, batch)
         metrics = {self._label("loss_bare"): loss}
         if self.regularizer is not None:
             penalty, reported = self.regularizer._assess(output, self.hyperparams["regularizer"])
@@ -112,8 +112,10 @@ class ModelUpdater(Learner):
         S_next = field_of(batch, "S_next", self)
         if is_stochastic(model):
             X = preprocess(model.proba_dist.preprocess_variate, key, S_next)
+            check_rows("S_next", batch, X)
             return -weighted_mean(batch.W, model.proba_dist.log_proba(output, X))
         targets = jax.tree.leaves(preprocess(model.observation_preprocessor, key, S_next))
+        check_rows("S_next", batch, targets)
         pairs = zip(targets, jax.tree.leaves(output), strict=True)
         total = sum(y.size * self.loss_function(y, guess, batch.W) for y, guess in pairs)
         return jnp.divide(total, sum(y.size for y in targets))

@@ -52,6 +52,10 @@ def test_ou_noise_has_the_law_of_its_process():
 def test_ou_noise_clips_the_action_and_not_the_noise():
     noise = OrnsteinUhlenbeckNoise(mu=1.5, sigma=0.0, min_value=-1, max_value=[1, 1, 3])
     close(noise(np.float32([1, -1, 1])), [1, 0.5, 2.5])
+    noise.max_value = None
+    close(noise(np.float32([1, -1, 1])), [2.5, 0.5, 2.5])
+    with pytest.raises(ValueError, match=r"sigma must fit an action of shape \(3,\), got \(2, 3\)"):
+        OrnsteinUhlenbeckNoise(sigma=np.ones((2, 3)))(np.zeros(3))
     noise = OrnsteinUhlenbeckNoise(sigma=5.0, min_value=-0.1, max_value=0.3, random_seed=0)
     noisy = noise(np.full(100, 0.3, np.float32))
     assert (noisy.min(), noisy.max()) == (np.float32(-0.1), np.float32(0.3))

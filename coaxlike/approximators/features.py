@@ -50,3 +50,16 @@ def variates_as_features(
 
 def num_rows(batch: Any) -> int:
     return len(jax.tree.leaves(batch)[0])
+
+
+def check_rows(field: str, batch: Any, computed: Batch) -> Batch:
+    """What was computed from a field of a batch of transitions, if it has the batch's rows.
+
+    A preprocessor flattens all leading axes, so a field with one too many would broadcast.
+    """
+    if num_rows(computed) != len(batch.Rn):
+        raise ValueError(
+            f"transition_batch.{field} must hold one member of its space in each of "
+            f"{len(batch.Rn)} rows, got {num_rows(computed)} members"
+        )
+    return computed

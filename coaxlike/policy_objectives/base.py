@@ -11,7 +11,7 @@ import numpy as np
 from coaxlike._checks import is_eager
 from coaxlike._learner import Learner, Metrics, check_kind, field_of, weighted_mean
 from coaxlike._transitions import TransitionBatch
-from coaxlike.approximators.features import preprocess
+from coaxlike.approximators.features import check_rows, preprocess
 from coaxlike.approximators.policies import Policy
 from coaxlike.core.methods import compiled
 from coaxlike.core.threefry import key_for
@@ -148,7 +148,8 @@ class PolicyObjective(Learner):
         first, second = jax.random.split(key)
         dist = self.pi.proba_dist
         dist_params, state = self.pi._evaluate(params, state, first, batch.S, is_training=True)
+        check_rows("S", batch, dist_params)
         if batch.A is None:
             return dist_params, None, state
-        X = preprocess(dist.preprocess_variate, second, batch.A)
+        X = check_rows("A", batch, preprocess(dist.preprocess_variate, second, batch.A))
         return dist_params, dist.log_proba(dist_params, X), state

@@ -11,6 +11,7 @@ from gymnasium.spaces import Box, Discrete, Space
 
 from coaxlike._learner import Learner, Metrics, check_kind, weighted_mean
 from coaxlike._transitions import TransitionBatch
+from coaxlike.approximators.features import check_rows
 from coaxlike.approximators.policies import Actor
 from coaxlike.core.component import Component
 from coaxlike.core.fields import Number, checked_number
@@ -88,7 +89,7 @@ class Temperature(Learner):
     def _loss(self, params: PyTree, key: Key, batch: TransitionBatch, *args: Any) -> Any:
         first, second = jax.random.split(key)
         dist_params, _ = self.pi._evaluate(self.pi.params, self.pi.function_state, first, batch.S)
-        _, entropies = sample_with_entropy(self.pi, dist_params, second)
+        _, entropies = sample_with_entropy(self.pi, check_rows("S", batch, dist_params), second)
         loss = params["log_alpha"] * weighted_mean(batch.W, entropies - self.target_entropy)
         metrics = {"value": self.value, "entropy": weighted_mean(batch.W, entropies)}
         return loss, ({}, self._labelled(metrics), None)

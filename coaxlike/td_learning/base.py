@@ -18,6 +18,7 @@ from coaxlike._learner import (
 )
 from coaxlike._transitions import TransitionBatch
 from coaxlike.approximators.action_values import Q, StochasticQ, check_actions, check_critic
+from coaxlike.approximators.features import check_rows
 from coaxlike.approximators.heads import per_action
 from coaxlike.approximators.policies import Actor
 from coaxlike.core.methods import compiled
@@ -120,6 +121,7 @@ class TDLearner(Learner):
         f, head = self._trained, self._trained._head
         keys, inputs, W = jax.random.split(key, 4), self._inputs(batch), batch.W
         output, state = f._evaluate(params, f.function_state, keys[0], *inputs, is_training=True)
+        check_rows("S", batch, output)
         target, metrics = self._target(keys[1], keys[2], batch)
         loss = head.loss(target, output, W, self.loss_function)
 
@@ -172,7 +174,8 @@ class Successors:
         parts = self._function(role, index), self._params[role], self._state[role]
         f, params, state = parts if index is None else (parts[0], *(x[index] for x in parts[1:]))
         S_next = field_of(self._batch, "S_next", self._learner)
-        return f._evaluate(params, state, self.key(), S_next, *actions)[0]
+        output, _ = f._evaluate(params, state, self.key(), S_next, *actions)
+        return check_rows("S_next", self._batch, output)
 
     def values(self, role: str, *actions: Batch, index: int | None = None) -> Batch:
         """One value a row: that of the observation, or of an action there."""

@@ -92,6 +92,7 @@ def test_a_bad_batch_is_refused_and_changes_nothing(learner):
         ),
         (ValueError, r"W must have shape \(3,\)", {"W": np.ones(2)}),
         (ValueError, "S must have 3 rows", {"S": np.zeros(1, int)}),
+        (ValueError, "got 6 members|for each of 6 observations", {"S": np.zeros((3, 2), int)}),
         (ValueError, r"whole numbers in \[0, 2\].* got 7", {"S": [0, 7, 1]}),
     ]:
         with pytest.raises(error, match=message):
@@ -111,6 +112,14 @@ def test_a_reward_that_is_not_finite_is_refused(name):
         with pytest.raises(NonFiniteError):
             update(learner, batch_with(Rn=[0, reward, 0]))
     same(jax.tree.leaves(snapshot(learner)), jax.tree.leaves(before))
+
+
+@pytest.mark.parametrize(
+    ("name", "field"), [("huber", "S_next"), ("model", "S_next"), ("PPOClip", "A")]
+)
+def test_a_field_with_an_axis_too_many_does_not_broadcast(name, field):
+    with pytest.raises(ValueError, match=f"{field} must hold one member .* 1 rows, got 3 members"):
+        update(LEARNERS[name](), rows(logP=-1.0, **{field: np.zeros((1, 3), int)}))
 
 
 def test_apply_grads_refuses_bad_gradients():
