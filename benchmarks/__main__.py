@@ -57,7 +57,7 @@ def parse(argv: list[str]) -> tuple[argparse.Namespace, list[Row]]:
     except ValueError as error:
         parser.error(str(error))
     if size != "full":
-        chosen = [rows.tiny(row) if args.smoke else rows.without_peers(row) for row in chosen]
+        chosen = [rows.tiny(row) if args.smoke else rows.quick(row) for row in chosen]
     if not (chosen := [row for row in chosen if row.entries]):
         parser.error("none of these rows has a smoke size")
     return args, chosen

@@ -88,7 +88,7 @@ MAIN = [
         RATE,
         (
             Entry("coaxlike", "dqn_compiled", smoke=TINY_DQN),
-            Entry("coaxlike, with metrics", "dqn_compiled", {"metrics": 1}),
+            Entry("coaxlike, with metrics", "dqn_compiled", {"metrics": 1}, extra=True),
             Entry("bare JAX", "dqn_compiled_bare", must=0.9, smoke=TINY_DQN),
             Entry("rejax", "on_rejax", {"algorithm": "DQN"}, "rejax", must=4, aim=8),
         ),
@@ -100,7 +100,7 @@ MAIN = [
         RATE,
         (
             Entry("coaxlike", "ppo", {"source": "vector", "metrics": 1}, smoke=TINY_PPO),
-            Entry("coaxlike, from an id", "ppo", {"source": "id", "metrics": 1}),
+            Entry("coaxlike, from an id", "ppo", {"source": "id", "metrics": 1}, extra=True),
             *_baselines("PPO", 8_192, sb3={"must": 2, "aim": 4}),
         ),
         note="coaxlike steps a SyncVectorEnv or, from an id, plain environments as SB3 does.",
@@ -111,7 +111,7 @@ MAIN = [
         RATE,
         (
             Entry("coaxlike", "ppo", {"rollouts": 16}, smoke=TINY_PPO),
-            Entry("coaxlike, with metrics", "ppo", {"rollouts": 16, "metrics": 1}),
+            Entry("coaxlike, with metrics", "ppo", {"rollouts": 16, "metrics": 1}, extra=True),
             Entry("rejax", "on_rejax", {"algorithm": "PPO", "steps": 32_768}, "rejax", 1.2, 2),
         ),
     ),
@@ -120,7 +120,7 @@ MAIN = [
         "SAC, eager",
         RATE,
         (
-            Entry("coaxlike", "sac", smoke={"steps": 5, "capacity": 300}),
+            Entry("coaxlike", "sac", smoke={"steps": 5, "capacity": 1_000}),
             *_baselines("SAC", 100, sbx={"must": 2, "aim": 4}),
         ),
     ),
@@ -233,8 +233,8 @@ def choose(names: Sequence[str]) -> list[Row]:
     return [row for row in ROWS if {"all", row.name, row.group} & set(names)]
 
 
-def without_peers(row: Row) -> Row:
-    return replace(row, entries=tuple(entry for entry in row.entries if entry.peer is None))
+def quick(row: Row) -> Row:
+    return replace(row, entries=tuple(e for e in row.entries if not (e.peer or e.extra)))
 
 
 def tiny(row: Row) -> Row:

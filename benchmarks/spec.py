@@ -17,6 +17,7 @@ class Entry:
         aim: The ratio to aim for.
         most: The largest ratio allowed, for a cost that must not grow.
         differs: For each item of its work that is not the first entry's, the reason.
+        extra: Whether it is a variant that a quick run leaves out.
         smoke: Options that make it tiny. It is left out of a smoke run if there are none.
     """
 
@@ -28,6 +29,7 @@ class Entry:
     aim: float | None = None
     most: float | None = None
     differs: Mapping[str, str] = field(default_factory=dict)
+    extra: bool = False
     smoke: Mapping[str, Any] | None = None
 
 

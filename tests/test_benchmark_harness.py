@@ -53,7 +53,7 @@ def test_a_failed_program_shows_its_error():
 
 
 def test_a_smoke_run_covers_every_peerless_program():
-    peerless = {e.program for row in rows.ROWS for e in rows.without_peers(row).entries}
+    peerless = {e.program for row in rows.ROWS for e in row.entries if e.peer is None}
     assert {e.program for row in rows.ROWS for e in rows.tiny(row).entries} == peerless
 
 

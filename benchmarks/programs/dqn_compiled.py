@@ -54,7 +54,8 @@ def setup(steps=2_000, capacity=50_000, batch_size=64, seeds=1, metrics=0):
         agent = make(0, capacity)
     else:
         agent = jax.vmap(lambda seed: make(seed, capacity))(jnp.arange(seeds))
-    advance = agents.stepper(make_step(capacity, batch_size, metrics), agent, int(seeds > 1))
+    step = make_step(capacity, batch_size, metrics)
+    advance = agents.stepper(step, agent, agent.q_targ, sweep_axes=int(seeds > 1))
     advance(capacity)
     return protocol.training(
         lambda: advance(steps),

@@ -75,7 +75,7 @@ def setup(source="jax", rollouts=4, envs=16, rollout=128, metrics=0):
         report = agent.for_each(learn, rows)
         return agent, (outcome, report) if metrics else None
 
-    advance = agents.stepper(step, agent)
+    advance = agents.stepper(step, agent, v)
     return protocol.training(
         lambda: advance(rollouts),
         rollouts * rollout * envs,

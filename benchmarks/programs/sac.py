@@ -12,20 +12,25 @@ def setup(steps=200, capacity=50_000):
     env = coaxlike.envs.from_gymnasium("Pendulum-v1", num_envs=1, seed=0)
     agent = example.make(env, seed=0)
     agent.buffer = SimpleReplayBuffer(capacity, random_seed=0).allocate(env)
-    for A in np.random.default_rng(0).uniform(-2, 2, (capacity, 1, 1)).astype(np.float32):
+    for A in np.random.default_rng(0).uniform(-2, 2, (300, 1, 1)).astype(np.float32):
         S = env.observation
         batch, valid = agent.tracer.step(S, A, np.zeros(1, np.float32), env.step(A))
         agent.buffer.add(batch, where=valid)
+    rows = agent.buffer.sample(256)
+    while len(agent.buffer) < capacity:  # what the rows hold does not change the cost
+        agent.buffer.add(rows)
 
-    # The buffer is full, so the example's own warm-up is passed over.
-    advance = agents.stepper(lambda agent, t: example.step(agent, example.WARM_UP + t), agent)
+    def step(agent, t):
+        return example.step(agent, example.WARM_UP + t)
+
+    advance = agents.stepper(step, agent, agent.targets[-1])
     return protocol.training(
         lambda: advance(steps),
         steps,
         lambda: trees.adam_steps(agent.actor.optimizer_state),
         parameters=trees.size([f.params for f in (agent.pi, *agent.qs)]),
         batch_size=256,
-        capacity=agent.buffer.capacity,
+        capacity=len(agent.buffer),
         envs=env.num_envs,
     )
 

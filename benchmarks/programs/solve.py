@@ -24,7 +24,7 @@ def setup(env="CartPole-v1", source="gymnasium", seed=0, units=64, max_steps=0):
         step, rows, critics, warm_up, batch_size = sac.step, 1, agent.qs, sac.WARM_UP, 256
 
     def is_over(agent, metrics):
-        jax.block_until_ready(agent)
+        jax.block_until_ready(agent.pi.params)
         return judge.is_over(agent.pi.batch_mode, rows * metrics["step"])
 
     calls, chunk = -(-judge.max_steps // rows), judge.every // rows
