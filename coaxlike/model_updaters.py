@@ -23,7 +23,8 @@ class ModelUpdater(Learner):
     """Fits a transition model to a batch's ``S_next``, or a reward function to its ``Rn``.
 
     Batches should hold single steps. A tracer repeats a terminal row's own ``S`` as its
-    ``S_next`` unless it is given ``s_next``, so give that.
+    ``S_next``, which would teach a transition model that nothing moves there. So give such rows a
+    weight of zero, or make the rows with ``TransitionBatch.from_single`` and the true ``s_next``.
 
     Args:
         model: A transition model or a reward function, plain or stochastic.
