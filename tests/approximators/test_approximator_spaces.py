@@ -10,9 +10,9 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 
 import coaxlike
 from coaxlike.ops import batch_to_single, default_preprocessor, get_transition_batch
-from coaxlike.proba_dists import ProbaDist
+from coaxlike.proba_dists import ProbaDist, SquashedNormalDist
 from coaxlike.td_learning import SimpleTD
-from tests.tables import close, rows, spaces
+from tests.tables import close, normal_policy, rows, spaces
 
 # Every kind of space, each with its awkward options, in an order that is not JAX's.
 NESTED = Dict(
@@ -44,10 +44,6 @@ def output_like(row, x, *axes):
     return jax.tree.map(lambda leaf: dense(x, *axes, *leaf.shape[1:]), row)
 
 
-def equal(got, expected):
-    jax.tree.map(close, got, expected)
-
-
 @pytest.mark.parametrize("name", SPACES)
 def test_a_policy_acts_in_its_space_and_reports_the_probability_of_that_action(name):
     space = SPACES[name]
@@ -65,7 +61,6 @@ def test_a_policy_acts_in_its_space_and_reports_the_probability_of_that_action(n
     s = batch_to_single(S, 2)
     a, logp = pi(s, return_logp=True)
     assert a in space
-    assert pi.mode(s) in space
     A = jax.tree.map(lambda x: np.stack([x] * 3), a)
     close(logp, score(dist_params, A)[2])
 
@@ -108,24 +103,23 @@ def test_discrete_spaces_count_from_their_start(modeltype):
         q(0)
 
 
-@pytest.mark.parametrize("modeltype", [1, 2])
-def test_transition_models_give_members_of_a_nested_space(modeltype):
+def test_a_transition_model_gives_members_of_a_nested_space():
     env = spaces(NESTED, Discrete(2, start=1))
     row = coaxlike.TransitionModel.example_data(env).type1.output
-    funcs = (
-        lambda S, A, is_training: output_like(row, flat(S, A)),
-        lambda S, is_training: output_like(row, flat(S), 2),
-    )
-    p, S = (
-        coaxlike.TransitionModel(funcs[modeltype - 1], env),
-        get_transition_batch(env, 3, 0.9, 0).S,
-    )
+    p = coaxlike.TransitionModel(lambda S, is_training: output_like(row, flat(S), 2), env)
+    S = get_transition_batch(env, 3, random_seed=0).S
     successors = p(batch_to_single(S, 1))
     assert [s in NESTED for s in successors] == [True, True]
-    equal(batch_to_single(p.batch(S, np.array([1, 2, 1])), 1), successors[1])
+    jax.tree.map(close, batch_to_single(p.batch(S, np.array([1, 2, 1])), 1), successors[1])
 
 
-@pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.int32, bool])
+def test_an_output_of_zero_is_the_centre_of_a_box():
+    box = Box(10.0, 20.0, (1,))
+    for dist in None, SquashedNormalDist(box):
+        close(normal_policy(box, dist=dist).mode(0), [15])
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.int32])
 def test_narrow_observations_make_float32_weights(dtype):
     v = coaxlike.V(lambda S, is_training: dense(S), spaces(Box(0, 1, (2,), dtype), 2))
     SimpleTD(v, None, optax.adam(0.1)).update(

@@ -201,6 +201,20 @@ def test_a_policy_over_bins_has_the_gradient_of_its_entropy():
     close(grads["logits"], p * (np.log(p) - np.sum(p * np.log(p))))
 
 
+@pytest.mark.parametrize("name", ["VanillaPG", "SoftPG"])
+def test_a_saturated_policy_has_a_gradient_that_leads_back(name):
+    box = Box(-2.0, 2.0, (2,))
+    pi = normal_policy(box, [20, -20], 0.0, SquashedNormalDist(box))
+    q = coaxlike.Q(lambda S, A, is_training: A[:, 0], spaces(1, box))
+    learner = VanillaPG(pi) if name == "VanillaPG" else SoftPG(pi, [q], temperature=1.0)
+    loss, grads = loss_and_grads(learner, rows(A=np.float32([[2, -2]])), np.ones(1))
+    assert np.isfinite([loss, *grads["logvar"][0]]).all()
+    if name == "SoftPG":  # the entropy falls by 2 for each unit of |mu|
+        close(grads["mu"], [[2, -2]])
+    else:  # an action on the bound counts as the nearest one inside, which is arctanh(1 - 2**-24)
+        close(grads["mu"], np.array([[1, -1]]) * (20 - np.arctanh(1 - 2**-24)))
+
+
 def test_the_optimizer_can_be_replaced_by_one_with_the_same_state():
     pi = policy_table([[0.5, 0.5]])
     learner = VanillaPG(pi, optax.sgd(0.0))
