@@ -14,8 +14,7 @@ from coaxlike.approximators import networks
 from coaxlike.approximators.examples import ExampleData
 from coaxlike.approximators.features import num_rows
 from coaxlike.core.fields import checked_number
-from coaxlike.core.methods import compiled
-from coaxlike.core.packing import Weights, check_same_shapes
+from coaxlike.core.packing import Weights, combine
 from coaxlike.core.seeding import Seeded
 from coaxlike.ops.arguments import as_count
 from coaxlike.typing import Batch, Key, Preprocessor, PyTree
@@ -87,7 +86,8 @@ class Approximator(Seeded):
             raise TypeError(f"other must be a {type(self).__name__}, got {type(other).__name__}")
         if not (type(tau) is float and 0 <= tau <= 1):
             tau = checked_number("tau", tau, 0, 1)
-        self._move_towards(other, np.array(tau, np.float32) if type(tau) is float else tau)
+        tau = np.array(tau, np.float32) if type(tau) is float else tau
+        combine(self, other, ("params", "function_state"), _blend, tau)
 
     def periodic_update(
         self, other: "Approximator", step: Any, period: int, *, stride: int = 1, tau: float = 1.0
@@ -108,14 +108,8 @@ class Approximator(Seeded):
         elif is_due:
             self.soft_update(other, tau)
 
-    @compiled
-    def _move_towards(self, other: "Approximator", tau: Any) -> None:
-        def blend(old: jax.Array, new: jax.Array) -> jax.Array:
-            is_float = jnp.issubdtype(old.dtype, jnp.inexact)
-            between = jnp.where(tau == 1, new, old + tau * (new - old)) if is_float else new
-            return jnp.where(tau == 0, old, between).astype(old.dtype)
 
-        for name in "params", "function_state":
-            mine, theirs = getattr(self, name), getattr(other, name)
-            check_same_shapes(f"other.{name}", mine, theirs)
-            setattr(self, name, jax.tree.map(blend, mine, theirs))
+def _blend(old: jax.Array, new: jax.Array, tau: Any) -> jax.Array:
+    is_float = jnp.issubdtype(old.dtype, jnp.inexact)
+    between = jnp.where(tau == 1, new, old + tau * (new - old)) if is_float else new
+    return jnp.where(tau == 0, old, between).astype(old.dtype)

@@ -138,4 +138,19 @@ def _compile(body: Any, graph: Graph, sources: Sequence[tuple[str, Any]], num_ro
         return result, changes, verdicts if verdicts.complaints else None
 
     program.__name__ = body.__name__
-    return jax.jit(program, donate_argnums=0)
+    return jax.jit(program, donate_argnums=0, compiler_options=_compiler_options())
+
+
+@functools.cache
+def _compiler_options() -> dict[str, Any] | None:
+    """Asks XLA to run a CPU program's operations mostly in turn, if this version can be asked.
+
+    By default it spreads them over threads, and waking a thread takes longer than most operations
+    on a small network do. One large operation still uses every core.
+    """
+    options = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+    try:
+        jax.jit(lambda: 0, compiler_options=options).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return None
+    return options

@@ -7,11 +7,14 @@ compiled call, and on the host when someone reads it.
 
 import math
 import operator
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from coaxlike._checks import is_eager
 from coaxlike.core.fields import State
 from coaxlike.typing import PyTree
 
@@ -115,6 +118,37 @@ class Weights(State):
 
     def _close(self, value: Any) -> Any:
         return _pack(value) if jax.tree.leaves(value) else value
+
+
+def combine(
+    component: Any, other: Any, names: Sequence[str], function: Callable[..., Any], number: Any
+) -> None:
+    """Replace each weight in some fields by ``function(mine, theirs, number)``, element-wise.
+
+    Such a function gives the same for flat vectors, so an eager call unpacks nothing.
+    """
+    component._guard(names[0])
+    if is_eager():
+        mine = [component._fields[name]._send(component._traced, name) for name in names]
+        theirs = [other._fields[name]._send(other._traced, name) for name in names]
+        if all(map(_lie_alike, mine, theirs)):
+            combined = _map_pairs(function, mine, theirs, number)
+            return component._traced.update(zip(names, combined, strict=True))
+    mine, theirs = ([getattr(part, name) for name in names] for part in (component, other))
+    for name, first, second in zip(names, mine, theirs, strict=True):
+        check_same_shapes(f"other.{name}", first, second)
+    component._traced.update(zip(names, _map_pairs(function, mine, theirs, number), strict=True))
+
+
+def _lie_alike(first: Any, second: Any) -> bool:
+    if type(first) is _Packed and type(second) is _Packed:
+        return first.plan == second.plan
+    return type(first) is type(second) and first == second  # neither has a leaf
+
+
+@partial(jax.jit, static_argnums=0)
+def _map_pairs(function: Callable[..., Any], mine: PyTree, theirs: PyTree, number: Any) -> PyTree:
+    return jax.tree.map(lambda first, second: function(first, second, number), mine, theirs)
 
 
 def check_same_shapes(name: str, expected: PyTree, got: PyTree) -> None:

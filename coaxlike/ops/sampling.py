@@ -167,7 +167,9 @@ def uniform_below(key: Key, limits: jax.Array) -> jax.Array:
     upper, lower = jax.random.bits(key, (2, *limits.shape), jnp.uint32)
     middle = upper * limits
     carry = middle + _high_word(lower, limits) < middle
-    return (_high_word(upper, limits) + carry).astype(jnp.int32)
+    # The remainder changes nothing. XLA counts it as costly, and so keeps the result. Otherwise it
+    # may repeat the whole generator for each element of an array that the result is broadcast to.
+    return jax.lax.rem(_high_word(upper, limits) + carry, limits).astype(jnp.int32)
 
 
 def _high_word(a: jax.Array, b: jax.Array) -> jax.Array:
