@@ -120,6 +120,7 @@ def test_typing():
     assert names <= set(vars(coaxlike.typing))
 
 
+@pytest.mark.filterwarnings("ignore:.*without specifying any render mode")
 def test_what_programs_do_with_a_train_monitor(tmp_path):
     env = gymnasium.make("FrozenLakeNonSlippery-v0")
     env = coaxlike.wrappers.TrainMonitor(env, tensorboard_dir=tmp_path, name="run")
