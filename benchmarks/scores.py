@@ -88,7 +88,7 @@ def curves(results):
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", nargs="+", choices=[task.name for task in TASKS])
-    parser.add_argument("--output", type=Path, default=Path("benchmarks/results/scores"))
+    parser.add_argument("--output", type=Path, default=Path("benchmarks/.results/scores"))
     args = parser.parse_args(argv)
     args.output.mkdir(parents=True, exist_ok=True)
     tasks = [task for task in TASKS if not args.only or task.name in args.only]

@@ -69,8 +69,8 @@ class VectorEnv(Component, ABC):
     def close(self) -> None:
         """Release whatever the environments hold, such as processes."""
 
-    @classmethod
-    def _blank(cls, name: str) -> Any:
+    @staticmethod  # cloudpickle would store a classmethod's bytecode
+    def _blank(name: str) -> Any:
         kind = _UNPUBLISHED[name]
         return kind.__new__(kind)
 

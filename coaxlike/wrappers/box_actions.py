@@ -9,7 +9,6 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from gymnasium.utils import RecordConstructorArgs
-from scipy.special import expit
 
 from coaxlike.typing import Action, Observation
 from coaxlike.wrappers.base import ForwardingWrapper
@@ -71,7 +70,7 @@ class BoxActionsToReals(_BoxActionWrapper, RecordConstructorArgs):
         x = np.asarray(a, np.float64)
         if x.size != self._size or x.ndim > 1 or np.isnan(x).any():
             raise ValueError(f"expected an action of shape ({self._size},) without NaN, got {a!r}")
-        return expit(x)
+        return np.exp(-np.logaddexp(0, -x))  # scipy's expit would double the import time
 
 
 class BoxActionsToDiscrete(_BoxActionWrapper, RecordConstructorArgs):
