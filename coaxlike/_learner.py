@@ -22,6 +22,8 @@ from coaxlike.typing import Key, PyTree
 Metrics = dict[str, Any]
 
 _ADAM = optax.adam(1e-3)
+_NUMBERS = ("logP", "Rn", "In", "logP_next", "W")  # the fields with one number a row
+_ARRAY = jax.Array | np.ndarray | np.generic | float | int | None
 
 
 class Learner(Seeded):
@@ -161,11 +163,13 @@ def check_kind(name: str, value: Any, kinds: Any, wanted: str) -> None:
 def check_batch(batch: Any) -> None:
     """Raise unless every field has the same number of rows, and the numbers are one a row."""
     check_kind("transition_batch", batch, TransitionBatch, "a TransitionBatch")
+    for name in _NUMBERS:
+        check_kind(f"transition_batch.{name}", getattr(batch, name), _ARRAY, "an array")
     size = jnp.shape(batch.Rn)
     if len(size) != 1 or size == (0,):
         raise ValueError(f"transition_batch.Rn must have shape (B,) with B > 0, got {size}")
     for name, field in batch.items():
-        is_flat = name in ("logP", "In", "logP_next", "W")
+        is_flat = name in _NUMBERS
         if name in ("idx", "extra_info") or field is None:
             continue
         for shape in [jnp.shape(field)] if is_flat else map(jnp.shape, jax.tree.leaves(field)):

@@ -86,8 +86,8 @@ class Approximator(Seeded):
             raise TypeError(f"other must be a {type(self).__name__}, got {type(other).__name__}")
         if not (type(tau) is float and 0 <= tau <= 1):
             tau = checked_number("tau", tau, 0, 1)
-        tau = np.array(tau, np.float32) if type(tau) is float else tau
-        combine(self, other, ("params", "function_state"), _blend, tau)
+        number = np.array(tau, np.float32) if type(tau) is float else tau
+        combine(self, other, ("params", "function_state"), _blend, number)
 
     def periodic_update(
         self, other: "Approximator", step: Any, period: int, *, stride: int = 1, tau: float = 1.0

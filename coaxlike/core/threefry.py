@@ -45,7 +45,16 @@ def _random_bits(key: jax.Array, bit_width: int, shape: Any) -> jax.Array:
     x, y = _blocks(key, tuple(shape))
     if bit_width == 64:
         return (x.astype(jnp.uint64) << 32) | y.astype(jnp.uint64)
-    return (x ^ y).astype(f"uint{bit_width}")
+    return _computed_once(x ^ y, key).astype(f"uint{bit_width}")
+
+
+def _computed_once(words: jax.Array, key: jax.Array) -> jax.Array:
+    """The same words, divided by a 1 that XLA cannot see.
+
+    XLA repeats cheap operations, however many, in each kernel that uses their result, which
+    multiplies the time to compile. It never repeats a division.
+    """
+    return jax.lax.div(words, jnp.minimum(key[0] | 1, 1))
 
 
 _UNROLLED = define_prng_impl(
