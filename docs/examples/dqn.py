@@ -3,6 +3,7 @@
 import argparse
 
 import haiku as hk
+import jax
 import optax
 
 import coaxlike
@@ -18,7 +19,7 @@ WARM_UP = 1_000
 
 def make(env, seed, num_steps, learning_rate=2e-3, gamma=0.995, n=10):
     def network(S, is_training):
-        return hk.nets.MLP([64, 64, env.action_space.n])(S)
+        return hk.nets.MLP([64, 64, env.action_space.n], activation=jax.nn.elu)(S)
 
     q = coaxlike.Q(network, env, random_seed=seed)
     q_targ = q.copy()
@@ -28,7 +29,7 @@ def make(env, seed, num_steps, learning_rate=2e-3, gamma=0.995, n=10):
         q=q,
         q_targ=q_targ,
         pi=coaxlike.EpsilonGreedy(q),
-        epsilon=StepwiseLinearFunction((0, 1.0), (num_steps / 5, 0.05)),
+        epsilon=StepwiseLinearFunction((0, 1.0), (num_steps / 2, 0.1)),
         learner=QLearning(q, q_targ=q_targ, optimizer=optimizer, loss_function=mse),
         tracer=NStep(n=n, gamma=gamma).allocate(env),
         buffer=SimpleReplayBuffer(100_000, random_seed=seed).allocate(env),
