@@ -39,7 +39,7 @@ def greedy_returns(pi, seeds):
 
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=60_000, help="at most: it stops once solved")
+    parser.add_argument("--steps", type=int, default=100_000, help="at most: it stops once solved")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args(argv)
 
@@ -53,7 +53,7 @@ def main(argv=None):
     buffer = coax.experience_replay.SimpleReplayBuffer(50_000, random_seed=args.seed)
     epsilon = coax.utils.StepwiseLinearFunction((0, 1.0), (3_000, 0.05))
 
-    while env.T < args.steps:
+    while args.steps > env.T:
         s, _ = env.reset()
         pi.epsilon = epsilon(env.T)
         for _ in range(env.spec.max_episode_steps):
@@ -70,7 +70,7 @@ def main(argv=None):
             s = s_next
         tracer.reset()  # a time limit is no ending, so drop the steps that it left unfinished
         if env.period("check", T_period=400) and all(
-            G == env.spec.max_episode_steps for G in greedy_returns(pi, range(1_000, 1_020))
+            total == env.spec.max_episode_steps for total in greedy_returns(pi, range(1_000, 1_020))
         ):
             break
 

@@ -25,7 +25,7 @@ def func_v(S, is_training):
 
 
 def func_q(S, A, is_training):
-    return jnp.sum(table(S, 4) * A, axis=1)
+    return 0.5 + jnp.sum(table(S, 4) * A, axis=1)  # a hopeful start, so that each action is tried
 
 
 def func_pi(S, is_training):
@@ -35,7 +35,7 @@ def func_pi(S, is_training):
 def value_based(method, env):
     """An epsilon-greedy policy on a learned q. The clipped methods learn two."""
     q, q2 = coax.Q(func_q, env), coax.Q(func_q, env)
-    pi, sgd = coax.EpsilonGreedy(q, epsilon=0.1), optax.sgd(0.5)
+    pi, sgd = coax.EpsilonGreedy(q, epsilon=0.1), optax.sgd(0.1)
     q_targ = q.copy()
     extra = {
         "ExpectedSarsa": {"pi_targ": pi},
@@ -60,7 +60,8 @@ def with_advantages(method, env):
     """An actor that follows the TD error of v. VanillaPG's tracer makes that REINFORCE."""
     pi, v = coax.Policy(func_pi, env), coax.V(func_v, env)
     critic = td.SimpleTD(v, optimizer=optax.sgd(0.2))
-    actor = (pg.PPOClip if method == "PPOClip" else pg.VanillaPG)(pi, optax.sgd(2.0))
+    entropy = coax.regularizers.EntropyRegularizer(pi, beta=0.02)
+    actor = (pg.PPOClip if method == "PPOClip" else pg.VanillaPG)(pi, optax.sgd(2.0), entropy)
 
     def learn(batch):
         metrics, td_error = critic.update(batch, return_td_error=True)
@@ -122,8 +123,8 @@ def main(argv=None):
         for _ in range(env.spec.max_episode_steps):
             a, logp = pi(s, return_logp=True)
             s_next, r, done, truncated, _ = env.step(a)
-            if r == 0:  # costs make untried actions look best; a random walk seldom finds the goal
-                r = -0.1 if done or s_next == s else -0.01
+            if r == 0:  # a random walk seldom finds the goal, so holes and walls get a cost
+                r = -0.1 if done else -0.02 if s_next == s else 0.0
             tracer.add(s, a, r, done or truncated, logp)
             while tracer:
                 learn(tracer.pop())
