@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from coaxlike._checks import is_eager
 from coaxlike.core.component import Component
 from coaxlike.core.control import Body, run_if, run_loop
 from coaxlike.core.graph import Graph, build, field_paths, leaves_of, walk
 from coaxlike.core.methods import compiled
+from coaxlike.core.packing import pack, unpack_on_host
 from coaxlike.ops.arguments import as_count
 from coaxlike.ops.batching import common_size
 
@@ -99,19 +101,25 @@ class Agent(Component):
     def repeat(self, function: Callable[[Self], Any], times: int) -> Any:
         """Call ``function(agent)`` so many times, as one compiled loop, and stack the results.
 
-        An eager call is one dispatch, and changes nothing if a check fails in any round. The
-        function may change only traced attributes, so it cannot use a Gymnasium environment or a
-        buffer that is not allocated. As under ``jit``, what it closes over is a constant.
+        An eager call is one dispatch, changes nothing if a check fails in any round, and gives
+        small results as NumPy arrays. The function may change only traced attributes, so it cannot
+        use a Gymnasium environment or a buffer that is not allocated. As under ``jit``, what it
+        closes over is a constant.
         """
-        return self._loop(Body(function), None, as_count(times, "times"))
+        return self._run_loop(Body(function), None, as_count(times, "times"))
 
     def for_each(self, function: Callable[[Self, Any], Any], xs: Any) -> Any:
         """As :meth:`repeat`, with ``function(agent, x)`` for each row ``x`` of a pytree."""
-        return self._loop(Body(function), xs, common_size(jax.tree.leaves(xs)))
+        return self._run_loop(Body(function), xs, common_size(jax.tree.leaves(xs)))
+
+    def _run_loop(self, body: Body, xs: Any, length: int) -> Any:
+        if is_eager():
+            return unpack_on_host(self._packed_loop(body, xs, length))
+        return run_loop(self, body.function, xs, length)
 
     @compiled(static=["body", "length"])
-    def _loop(self, body: Body, xs: Any, length: int) -> Any:
-        return run_loop(self, body.function, xs, length)
+    def _packed_loop(self, body: Body, xs: Any, length: int) -> Any:
+        return pack(run_loop(self, body.function, xs, length))
 
     def __repr__(self) -> str:
         parts = sorted({**vars(self), **self._traced}.items())

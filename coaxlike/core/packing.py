@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from coaxlike._checks import is_eager
 from coaxlike.core.fields import State
@@ -27,7 +28,7 @@ class _Plan(NamedTuple):
     places: tuple[tuple[int, int | None, tuple[int, ...]], ...]  # (array, offset in it, shape)
 
 
-@jax.tree_util.register_pytree_node_class
+@partial(jax.tree_util.register_dataclass, data_fields=["arrays"], meta_fields=["plan"])
 class _Packed:
     """A packed tree, and the tree itself once someone has read it."""
 
@@ -36,13 +37,6 @@ class _Packed:
     def __init__(self, plan: _Plan, arrays: Any) -> None:
         self.plan, self.arrays = plan, arrays
         self.seen: tuple[PyTree, list[Any]] | None = None
-
-    def tree_flatten(self) -> tuple[Any, _Plan]:
-        return self.arrays, self.plan
-
-    @classmethod
-    def tree_unflatten(cls, plan: _Plan, arrays: Any) -> "_Packed":
-        return cls(plan, arrays)
 
     def remember(self, tree: PyTree) -> None:
         self.seen = tree, jax.tree.leaves(tree)
@@ -55,7 +49,7 @@ class _Packed:
         return structure != self.plan.structure or not all(map(operator.is_, leaves, self.seen[1]))
 
 
-def _pack(tree: PyTree) -> _Packed:
+def pack(tree: PyTree) -> _Packed:
     leaves, structure = jax.tree.flatten(tree)
     groups: dict[Any, list[jax.Array]] = {}
     places = []
@@ -79,7 +73,7 @@ def _unpack(packed: _Packed) -> PyTree:
     )
 
 
-_pack_eagerly = jax.jit(_pack)
+_pack_eagerly = jax.jit(pack)
 _unpack_eagerly = jax.jit(_unpack)
 
 
@@ -117,7 +111,7 @@ class Weights(State):
         return _unpack(sent) if type(sent) is _Packed else sent
 
     def _close(self, value: Any) -> Any:
-        return _pack(value) if jax.tree.leaves(value) else value
+        return pack(value) if jax.tree.leaves(value) else value
 
 
 def combine(
@@ -149,6 +143,13 @@ def _lie_alike(first: Any, second: Any) -> bool:
 @partial(jax.jit, static_argnums=0)
 def _map_pairs(function: Callable[..., Any], mine: PyTree, theirs: PyTree, number: Any) -> PyTree:
     return jax.tree.map(lambda first, second: function(first, second, number), mine, theirs)
+
+
+def unpack_on_host(packed: Any) -> PyTree:
+    """The tree that a compiled call has packed, in which the small arrays are NumPy's."""
+    flat = {i for i, offset, _ in packed.plan.places if offset is not None}
+    arrays = [np.asarray(x) if i in flat else x for i, x in enumerate(packed.arrays)]
+    return _unpack(_Packed(packed.plan, arrays))
 
 
 def check_same_shapes(name: str, expected: PyTree, got: PyTree) -> None:

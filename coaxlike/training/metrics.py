@@ -13,12 +13,15 @@ from coaxlike.envs import Outcome
 
 #: Its mean is the number of environment steps that one call of the step function makes.
 ROWS = "env_steps"
+_NUMBERS = (np.ndarray, np.generic, float, int, jax.Array)
 
 
 def entries(report: Any, name: str = "", mask: Any = True) -> Iterator[tuple[str, Any, Any]]:
     """Each array in a report, with its name and a mask over its leading axes of what counts."""
     prefix = f"{name}/" if name else ""
-    if isinstance(report, Maybe):
+    if isinstance(report, _NUMBERS):
+        yield name or "value", report, mask
+    elif isinstance(report, Maybe):
         yield from entries(report.value, name, _both(mask, report.ran))
     elif isinstance(report, Outcome):
         ended = _both(mask, report.done)
@@ -32,8 +35,6 @@ def entries(report: Any, name: str = "", mask: Any = True) -> Iterator[tuple[str
     elif isinstance(report, tuple | list):
         for value in report:
             yield from entries(value, name, mask)
-    elif isinstance(report, jax.Array | np.ndarray | np.generic | bool | int | float):
-        yield name or "value", report, mask
     elif report is not None:
         raise TypeError(
             "a step function must report numbers, arrays, Outcomes and Maybes, in dicts and "
