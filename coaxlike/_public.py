@@ -23,3 +23,6 @@ def publish(namespace: dict[str, Any]) -> None:
             and obj.__module__ not in _homes
         ):
             obj.__module__ = home
+            for member in vars(obj).values():
+                if isinstance(member, staticmethod):  # pickled apart from its class
+                    member.__func__.__module__ = home

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import lz4.frame
@@ -35,3 +36,9 @@ def test_the_first_dump_opens_whole_and_works():
 def test_a_dump_names_the_classes_of_the_library_and_holds_none_of_its_code():
     stream = lz4.frame.decompress(cl.utils.dumps(make()))
     assert b"QLearning" in stream and b"_make_function" not in stream
+
+
+def test_a_dump_names_only_public_modules():
+    stream = lz4.frame.decompress(cl.utils.dumps(make()))
+    modules = set(re.findall(rb"coaxlike\.([\w.]+)", stream))
+    assert b"envs" in modules and {name.decode() for name in modules} <= set(cl.__all__)
