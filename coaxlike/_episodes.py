@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import operator
 import itertools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -87,7 +88,7 @@ def _done_means_truncated(
 
 
 def _equal(x: PyTree, y: PyTree) -> bool:
-    same_form = jax.tree.structure(x) == jax.tree.structure(y)
+    same_form = operator.eq(jax.tree.structure(x), jax.tree.structure(y))
     equal = functools.partial(np.array_equal, equal_nan=True)
     return x is y or (same_form and jax.tree.all(jax.tree.map(equal, x, y)))
 

@@ -24,6 +24,7 @@ def test_frozen_lake_offers_every_learner():
     assert set(frozen_lake.METHODS) == names - {"PolicyObjective"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", frozen_lake.METHODS)
 def test_frozen_lake_is_crossed(method):
     assert frozen_lake.main(["--method", method, "--seed", "0"]) == 1

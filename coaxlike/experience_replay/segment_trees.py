@@ -19,6 +19,7 @@ class SegmentTree:
         reducer: An associative function of two arrays that works element by element.
         init_value: The reducer's identity, with which the array starts out filled.
 
+    >>> import numpy as np
     >>> tree = SegmentTree(4, np.multiply, 1.0)
     >>> tree.set_values([0, 1, 3], [2.0, 3.0, 5.0])
     >>> float(tree.root_value), tree.partial_reduce(1, 4)

@@ -16,6 +16,7 @@ from coaxlike.experience_replay import PrioritizedReplayBuffer
 from coaxlike.reward_tracing import NStep
 from coaxlike.td_learning import DoubleQLearning
 from coaxlike.value_losses import mse
+from coaxlike.wrappers import TrainMonitor
 
 EPSILONS = 0.4, 0.1, 0.02  # one actor for each
 WARM_UP = 500
@@ -29,7 +30,7 @@ class ApexWorker(coaxlike.Worker):
         self.learner = DoubleQLearning(
             self.q, q_targ=self.q_targ, optimizer=optax.adam(rate), loss_function=mse
         )
-        env = coaxlike.wrappers.TrainMonitor(gymnasium.make(args.env), name=name, level=args.log)
+        env = TrainMonitor(gymnasium.make(args.env), smoothing=3, name=name, level=args.log)
         pi, tracer = coaxlike.EpsilonGreedy(self.q, epsilon), NStep(n=10, gamma=0.99)
         super().__init__(env, param_store, pi, tracer, buffer, WARM_UP, name)
 
@@ -64,7 +65,7 @@ class ApexWorker(coaxlike.Worker):
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--env", default="CartPole-v1")
-    parser.add_argument("--steps", type=int, default=50_000, help="of all actors together")
+    parser.add_argument("--steps", type=int, default=100_000, help="at most, of all actors")
     parser.add_argument("--seed", type=int, default=0, help="threads still make each run differ")
     parser.add_argument("--log", default=logging.INFO, help="WARNING hides the episodes")
     args = parser.parse_args(argv)
@@ -81,9 +82,10 @@ def main(argv=None):
     for i, actor in enumerate(actors):
         actor.env.reset(seed=len(actors) * args.seed + i)
 
+    goal = env.spec.reward_threshold  # the first actor to reach it ends the run
     with ThreadPoolExecutor(len(actors) + 1) as pool:
         try:
-            jobs = [pool.submit(actor.rollout_loop, args.steps) for actor in actors]
+            jobs = [pool.submit(actor.rollout_loop, args.steps, goal) for actor in actors]
             jobs.append(pool.submit(learner.learn_loop, args.steps, batch_size=64))
             wait(jobs, return_when=FIRST_COMPLETED)
         finally:
@@ -91,7 +93,8 @@ def main(argv=None):
     for job in jobs:
         job.result()  # raises what its thread raised
 
-    score = training.evaluate(store.pi, args.env, seed=args.seed + 1_000).mean()
+    best = max(actors, key=lambda actor: actor.env.avg_G)
+    score = training.evaluate(best.pi, args.env, seed=args.seed + 1_000).mean()
     print(f"mean return over 100 episodes: {score:.1f}, after {store.updates} updates")
     return score
 

@@ -162,7 +162,7 @@ def test_a_run_resumes_from_its_newest_checkpoint(tmp_path):
 
 def test_eager_and_compiled_dqn_end_with_the_same_weights():
     dqn = load_example("dqn")
-    dqn.WARM_UP = 70
+    dqn.WARM_UP = 80
     agent = dqn.make(envs.make("CartPole-v1", seed=0), 0, 100)
     start, twin = agent.q.params, jax.tree.map(lambda x: x, agent)
     snapshots = []
@@ -182,7 +182,7 @@ def test_eager_and_compiled_dqn_end_with_the_same_weights():
         np.testing.assert_allclose(first, second, atol=1e-5)
         assert not np.allclose(first, old, atol=1e-3)
     # A snapshot outlives the chunks that overwrite the replay in place.
-    assert [snapshot.buffer.sample(45).batch_size for snapshot in snapshots] == [45, 45]
+    assert [snapshot.buffer.sample(40).batch_size for snapshot in snapshots] == [40, 40]
 
 
 def test_a_traced_learning_rate_must_be_injected():
