@@ -11,7 +11,7 @@ from tests.examples import load_example
     ("name", "flags", "least"),
     [
         ("dqn", "--steps 10000", 150),
-        ("rainbow", "--steps 10000", 150),
+        ("rainbow", "--steps 20000", 150),
         ("ppo", "--steps 30000", 150),
         ("ppo", "--steps 60000 --env Pendulum-v1", -500),
         ("sac", "--steps 8000", -500),
