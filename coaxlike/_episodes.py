@@ -2,8 +2,8 @@
 
 import functools
 import inspect
-import operator
 import itertools
+import operator
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

@@ -87,7 +87,8 @@ class Approximator(Seeded):
         if not (type(tau) is float and 0 <= tau <= 1):
             tau = checked_number("tau", tau, 0, 1)
         number = np.array(tau, np.float32) if type(tau) is float else tau
-        combine(self, other, ("params", "function_state"), _blend, number)
+        is_frequent = type(tau) is float and tau < 1  # a whole copy is made only now and then
+        combine(self, other, ("params", "function_state"), _blend, number, may_wait=is_frequent)
 
     def periodic_update(
         self, other: "Approximator", step: Any, period: int, *, stride: int = 1, tau: float = 1.0

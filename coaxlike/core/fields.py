@@ -59,6 +59,10 @@ class State:
         """The value as an argument of an eager call."""
         return held[name]
 
+    def _settle(self, sent: Any) -> Any:
+        """Inside an eager call: what was sent, once any work left to this call is done."""
+        return sent
+
     def _open(self, sent: Any) -> Any:
         """Inside an eager call: from what was sent to the value."""
         return sent

@@ -129,12 +129,15 @@ def _compile(body: Any, graph: Graph, sources: Sequence[tuple[str, Any]], num_ro
             pools = {"root": roots, "array": arrays}
             return body(*(x if kind == "static" else pools[kind][x] for kind, x in sources))
 
-        values = [field._open(donated.get(k, sent[k])) for k, (_, _, field) in enumerate(fields)]
+        settled = [field._settle(x) for (*_, field), x in zip(fields, sent, strict=True)]
+        values = [field._open(donated.get(k, settled[k])) for k, (*_, field) in enumerate(fields)]
         with collect_checks() as verdicts:
             result, changes = run_on_copies(graph, values, num_roots, run, body.__qualname__)
         for k, (i, name, field) in enumerate(fields):
             if (i, name) in changes or k in donated:
                 changes[i, name] = field._close(changes.get((i, name), values[k]))
+            elif settled[k] is not sent[k]:
+                changes[i, name] = settled[k]
         return result, changes, verdicts if verdicts.complaints else None
 
     program.__name__ = body.__name__

@@ -8,6 +8,7 @@ compiled call, and on the host when someone reads it.
 import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -21,11 +22,14 @@ from coaxlike.typing import PyTree
 
 # Beyond this size, copying a leaf in and out of a vector costs more than passing it alone.
 _LARGEST_PACKED = 8192
+# Up to this many weights, element-wise arithmetic takes less time than a dispatch does.
+_LARGEST_PENDING = 32768
 
 
 class _Plan(NamedTuple):
     structure: Any
     places: tuple[tuple[int, int | None, tuple[int, ...]], ...]  # (array, offset in it, shape)
+    size: int
 
 
 @partial(jax.tree_util.register_dataclass, data_fields=["arrays"], meta_fields=["plan"])
@@ -49,6 +53,24 @@ class _Packed:
         return structure != self.plan.structure or not all(map(operator.is_, leaves, self.seen[1]))
 
 
+@partial(
+    jax.tree_util.register_dataclass,
+    data_fields=["mine", "theirs", "number"],
+    meta_fields=["function"],
+)
+@dataclass(slots=True)
+class _Pending:
+    """The result of :func:`combine`, until the next call or read that needs it works it out."""
+
+    function: Callable[..., Any]
+    mine: _Packed
+    theirs: _Packed
+    number: Any
+
+    def result(self) -> _Packed:
+        return _map_pairs(self.function, self.mine, self.theirs, self.number)
+
+
 def pack(tree: PyTree) -> _Packed:
     leaves, structure = jax.tree.flatten(tree)
     groups: dict[Any, list[jax.Array]] = {}
@@ -61,7 +83,7 @@ def pack(tree: PyTree) -> _Packed:
         places.append((list(groups).index(label), offset, leaf.shape))
         group.append(leaf.ravel() if small else leaf)
     arrays = [jnp.concatenate(g) if isinstance(k, str) else g[0] for k, g in groups.items()]
-    return _Packed(_Plan(structure, tuple(places)), arrays)
+    return _Packed(_Plan(structure, tuple(places), sum(x.size for x in arrays)), arrays)
 
 
 def _unpack(packed: _Packed) -> PyTree:
@@ -88,17 +110,21 @@ class Weights(State):
         return value
 
     def _read(self, held: dict[str, Any], name: str) -> Any:
+        if type(held[name]) is _Pending:
+            with jax.ensure_compile_time_eval():  # the reader may have closed over the component
+                held[name] = held[name].result()
         value = held[name]
         if type(value) is not _Packed:
             return value
         if value.seen is None:
-            with jax.ensure_compile_time_eval():  # the reader may have closed over the component
+            with jax.ensure_compile_time_eval():
                 value.remember(_unpack_eagerly(value))
         return value.seen[0]  # type: ignore[index]
 
     def _send(self, held: dict[str, Any], name: str) -> Any:
         value = held[name]
-        if type(value) is _Packed and not value.was_edited():
+        kind = type(value)
+        if (kind is _Packed and not value.was_edited()) or kind is _Pending or _is_empty(value):
             return value
         tree = self._read(held, name)
         if not jax.tree.leaves(tree):
@@ -106,6 +132,9 @@ class Weights(State):
         held[name] = packed = _pack_eagerly(tree)
         packed.remember(tree)
         return packed
+
+    def _settle(self, sent: Any) -> Any:
+        return sent.result() if type(sent) is _Pending else sent
 
     def _open(self, sent: Any) -> Any:
         return _unpack(sent) if type(sent) is _Packed else sent
@@ -115,29 +144,57 @@ class Weights(State):
 
 
 def combine(
-    component: Any, other: Any, names: Sequence[str], function: Callable[..., Any], number: Any
+    component: Any,
+    other: Any,
+    names: Sequence[str],
+    function: Callable[..., Any],
+    number: Any,
+    may_wait: bool,
 ) -> None:
     """Replace each weight in some fields by ``function(mine, theirs, number)``, element-wise.
 
-    Such a function gives the same for flat vectors, so an eager call unpacks nothing.
+    Such a function gives the same for flat vectors, so an eager call unpacks nothing. If it
+    ``may_wait``, a small network's arithmetic is left to the next call that uses these fields. That
+    saves a dispatch each time, and compiles that call a second time.
     """
     component._guard(names[0])
     if is_eager():
-        mine = [component._fields[name]._send(component._traced, name) for name in names]
-        theirs = [other._fields[name]._send(other._traced, name) for name in names]
+        mine, theirs = _settled(component, names), _settled(other, names)
         if all(map(_lie_alike, mine, theirs)):
-            combined = _map_pairs(function, mine, theirs, number)
-            return component._traced.update(zip(names, combined, strict=True))
+            for name, first, second in zip(names, mine, theirs, strict=True):
+                if type(first) is _Packed:
+                    component._traced[name] = _Pending(function, first, second, number)
+                    may_wait = may_wait and first.plan.size <= _LARGEST_PENDING
+            if not may_wait:
+                _settled(component, names)
+            return
     mine, theirs = ([getattr(part, name) for name in names] for part in (component, other))
     for name, first, second in zip(names, mine, theirs, strict=True):
         check_same_shapes(f"other.{name}", first, second)
     component._traced.update(zip(names, _map_pairs(function, mine, theirs, number), strict=True))
 
 
+def _settled(component: Any, names: Sequence[str]) -> list[Any]:
+    """Some fields as an eager call takes them, after one dispatch for all that are pending."""
+    held = component._traced
+    if pending := {name: held[name] for name in names if type(held[name]) is _Pending}:
+        held.update(_results(pending))
+    return [component._fields[name]._send(held, name) for name in names]
+
+
+@jax.jit
+def _results(pending: dict[str, _Pending]) -> dict[str, _Packed]:
+    return {name: value.result() for name, value in pending.items()}
+
+
+def _is_empty(value: Any) -> bool:
+    return type(value) is dict and not value
+
+
 def _lie_alike(first: Any, second: Any) -> bool:
     if type(first) is _Packed and type(second) is _Packed:
         return first.plan == second.plan
-    return type(first) is type(second) and first == second  # neither has a leaf
+    return _is_empty(first) and _is_empty(second)
 
 
 @partial(jax.jit, static_argnums=0)
@@ -154,6 +211,7 @@ def unpack_on_host(packed: Any) -> PyTree:
 
 def check_same_shapes(name: str, expected: PyTree, got: PyTree) -> None:
     """Raise a TypeError unless two trees have the same structure and leaves of the same shapes."""
+    expected = expected.mine if type(expected) is _Pending else expected
     if type(expected) is _Packed:
         structure, shapes = expected.plan.structure, [place[2] for place in expected.plan.places]
     else:

@@ -14,8 +14,9 @@ _QUARTILES = ("min", "p25", "p50", "p75", "max")
 
 
 def _magnitudes(tree: PyTree) -> jax.Array:
-    parts = [jnp.abs(as_floats(leaf)).ravel() for leaf in jax.tree.leaves(tree)]
-    return jnp.concatenate(parts) if parts else jnp.zeros(0, jnp.float32)
+    parts = [as_floats(leaf).ravel() for leaf in jax.tree.leaves(tree)]
+    # With abs outside, XLA does not split a reduction of the result into several for each leaf.
+    return jnp.abs(jnp.concatenate(parts)) if parts else jnp.zeros(0, jnp.float32)
 
 
 def max_and_norm(tree: PyTree) -> tuple[jax.Array, jax.Array]:

@@ -15,6 +15,7 @@ from coaxlike.ops import sync_shared_params
 from coaxlike.policy_objectives import VanillaPG
 from coaxlike.td_learning import SimpleTD
 from coaxlike.value_losses import mse
+from tests.counting import count_compilations, count_dispatches
 from tests.tables import close, policy_table, q_table, rows, same, spaces, v_table, weights_of
 
 BOX = Box(-10.0, 10.0, (1,))
@@ -154,6 +155,52 @@ def test_soft_update_is_exact_at_both_ends():
     v = v_table([0, 4])
     v.soft_update(v_table([8, 0]), 0.25)
     close(weights_of(v), [2, 3])
+
+
+def after_a_soft_update():
+    v, other = v_table([0, 4]), v_table([8, 0])
+    v.soft_update(other, 0.25)
+    other.params = v_table([100, 100]).params  # too late to count
+    return v
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda v: [v(0), v(1)],
+        lambda v: weights_of(v.copy()),
+        lambda v: weights_of(coaxlike.utils.loads(coaxlike.utils.dumps(v))),
+        lambda v: jax.jit(lambda: v.batch(np.arange(2)))(),
+        lambda v: jax.jit(lambda agent: agent.v.batch(np.arange(2)))(coaxlike.Agent(v=v)),
+    ],
+)
+def test_every_reader_sees_a_soft_update(read):
+    v = after_a_soft_update()
+    close(read(v), [2, 3])
+    close(weights_of(v), [2, 3])
+
+
+def test_soft_updates_in_a_row_add_up_and_an_assignment_wins():
+    v = after_a_soft_update()
+    v.soft_update(after_a_soft_update(), 0.5)
+    v.soft_update(v_table([4, 5]), 0.5)
+    close(weights_of(v), [3, 4])
+    v = after_a_soft_update()
+    v.params = v_table([7, 7]).params
+    close([v(0), v(1)], [7, 7])
+
+
+def test_a_small_soft_update_shares_the_next_dispatch():
+    v, other = v_table([0.0]), v_table([8.0])
+
+    def follow(tau):
+        v.soft_update(other, tau)
+        return v.batch(np.arange(1))
+
+    follow(0.5)
+    with count_compilations() as compilations, count_dispatches() as dispatches:
+        value = follow(0.25).block_until_ready()
+    assert (compilations(), dispatches(), value.tolist()) == (0, 1, [5])
 
 
 @pytest.fixture(scope="module")
