@@ -123,6 +123,8 @@ def require(ok: Any, error: type[Exception], message: str, got: Any = 0.0) -> bo
     Returns:
         Whether the check is made. If it isn't, the caller may have to cope with a bad value.
     """
+    if type(ok) is np.ndarray and np.count_nonzero(ok) == ok.size:  # several times as fast as all()
+        return True
     complaint = Complaint(error, message)
     if not isinstance(ok, jax.core.Tracer):
         ok = np.asarray(ok)

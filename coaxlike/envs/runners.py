@@ -179,10 +179,20 @@ class VectorRunner(Runner):
         return map_space(replace, self.observation_space, S, rows)
 
 
-class _KeepsFinalObservation(gymnasium.Wrapper):
+class _KeepsFinalObservation:
+    """Lighter than a ``gymnasium.Wrapper``, since one is made for each environment on each step."""
+
+    __slots__ = ("env",)
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        self.env = env
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.env, name)
+
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         s, r, terminated, truncated, info = self.env.step(action)
-        s = _keep(self.observation_space, s) if terminated or truncated else s
+        s = _keep(self.env.observation_space, s) if terminated or truncated else s
         return s, r, terminated, truncated, info
 
 

@@ -67,6 +67,10 @@ class HostRows:
     def holds(self, idx: np.ndarray) -> np.ndarray:
         return ring.is_held(idx, self.count, self.size)
 
+    def holds_all(self, idx: np.ndarray) -> bool:
+        ends = [np.minimum.reduce(idx), np.maximum.reduce(idx)] if len(idx) else []
+        return all(ring.is_held(int(end), self.count, self.size) for end in ends)
+
     def _takes_at_once(self, leaves: list[Any], structure: Any) -> bool:
         """Whether a batch is one row, just like those before it: the usual case."""
         if self._has_frames or self._structure is None or structure != self._structure:

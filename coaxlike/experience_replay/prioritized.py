@@ -189,11 +189,13 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         on_host, rows = self._uses_host("update"), self._rows
         idx = _row_numbers(idx)
         abs_adv = _magnitudes(Adv, len(idx), None)
-        require(rows.has_given(idx), ValueError, "no row was ever added with idx {got}", idx)
-        if not on_host:
-            return self._update(idx.astype(np.int32), abs_adv)
-        held, numbers = rows.holds(idx), (float(self.alpha), float(self.epsilon))
-        where = None if held.all() else held
+        where = None
+        if not (on_host and rows.holds_all(idx)):
+            require(rows.has_given(idx), ValueError, "no row was ever added with idx {got}", idx)
+            if not on_host:
+                return self._update(idx.astype(np.int32), abs_adv)
+            where = rows.holds(idx)
+        numbers = float(self.alpha), float(self.epsilon)
         return self._priorities.write(idx % self._capacity, abs_adv, *numbers, where)
 
     @donating

@@ -70,6 +70,10 @@ class OneHotEncoder(Encoder):
         return f"expected whole numbers in {ranges} for a discrete space, got {{got}}"
 
     def prepare(self, x: Any) -> Any:
+        if isinstance(x, int | np.integer) and not self.as_list:  # the usual case, without NumPy
+            column = int(x) - self.starts[0]
+            if 0 <= column < self.sizes[0]:
+                return np.array([[column]])
         x = super().prepare(x)
         xp: Any = jnp if isinstance(x, jax.core.Tracer) else np
         is_whole = x.dtype.kind in "biu"

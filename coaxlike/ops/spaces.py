@@ -27,6 +27,8 @@ def map_space(f: Callable[..., Any], space: Space, *members: SpaceElement) -> Py
 
     The results are nested as the spaces are, in tuples and in plain dicts with sorted keys.
     """
+    if type(space) is Box or type(space) is Discrete:  # isinstance is slow for Tuple and Dict
+        return f(space, *members)
     if isinstance(space, Tuple):
         for x in members:
             if isinstance(x, Mapping) or not hasattr(x, "__len__") or getattr(x, "ndim", 1) == 0:
