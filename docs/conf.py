@@ -1,11 +1,13 @@
 """Sphinx's settings."""
 
+import os
 import sys
 from pathlib import Path
 
 import coaxlike
 
 sys.path.insert(0, str(Path(__file__).parent / "_ext"))
+os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # a notebook renders with no display
 
 project = html_title = "coaxlike"
 release = coaxlike.__version__

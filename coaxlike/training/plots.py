@@ -56,6 +56,7 @@ def plot_curves(
     if len(curves) > 1:
         ax.fill_between(x, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
     ax.set(xlabel="environment steps" if axis == ROWS else "step", ylabel=name.replace("_", " "))
+    ax.locator_params(axis="x", nbins=6)  # counts of steps make wide labels
     ax.grid(True, alpha=0.3)
     if label is not None:
         ax.legend()

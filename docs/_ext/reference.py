@@ -3,6 +3,8 @@
 import inspect
 from pathlib import Path
 
+from sphinx.util.inspect import stringify_signature
+
 import coaxlike
 
 
@@ -73,6 +75,18 @@ def write(app):
             path.write_text(text)
 
 
+def constructor(app, what, name, obj, options, signature, returns):
+    """Sphinx would show the arguments of a component's ``__new__``, which takes anything."""
+    if what != "class" or not issubclass(obj, coaxlike.core.Component):
+        return None
+    if obj.__init__ is object.__init__:
+        return "()", None
+    _, *parameters = inspect.signature(obj.__init__).parameters.values()
+    bare = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
+    return stringify_signature(bare), None
+
+
 def setup(app):
+    app.connect("autodoc-process-signature", constructor)
     app.connect("config-inited", lambda app, _: write(app))
     return {"parallel_read_safe": True}
