@@ -6,6 +6,7 @@ python -m benchmarks.minatar [--steps N]
 import argparse
 
 import gymnax
+import jax
 
 from coaxlike import envs, training
 from docs.examples import ppo
@@ -20,9 +21,10 @@ def main(argv=None):
     def make_env(seed):
         return envs.from_gymnax(*gymnax.make("Breakout-MinAtar"), num_envs=64, seed=seed)
 
-    ppo.ROLLOUT, ppo.EPOCHS, ppo.MINIBATCHES = 64, 3, 8
+    ppo.ROLLOUT, ppo.EPOCHS, ppo.MINIBATCHES = 128, 4, 8
+    ppo.ACTIVATION = jax.nn.relu
     env = make_env(args.seed)
-    agent = ppo.make(env, args.seed, 3e-3, gamma=0.99, beta=0.01, num_steps=args.steps)
+    agent = ppo.make(env, args.seed, 5e-3, gamma=0.99, beta=0.01, num_steps=args.steps)
     result = training.run(ppo.step, agent, args.steps // (env.num_envs * ppo.ROLLOUT))
     print("returns while training:", result.metrics["episode_return"][9::10].round(1))
     returns = training.evaluate(agent.pi, make_env(args.seed + 1_000))

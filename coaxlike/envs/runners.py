@@ -150,7 +150,7 @@ class VectorRunner(Runner):
             return env.step(A)
         # It resets an environment before anyone has copied the final observation.
         singles = inner.envs
-        inner.envs = [_KeepsFinalObservation(single) for single in singles]
+        inner.envs = [_KeepsFinalObservation(one) for one in singles]  # type: ignore[misc]
         try:
             return env.step(A)
         finally:

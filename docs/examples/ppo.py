@@ -20,6 +20,7 @@ from coaxlike.td_learning import SimpleTD
 from coaxlike.value_losses import mse
 
 NUM_ENVS, ROLLOUT, EPOCHS, MINIBATCHES = 16, 64, 10, 8
+ACTIVATION = jnp.tanh
 
 
 def make(env, seed, learning_rate=2e-3, gamma=0.98, beta=0.0, num_steps=1e5, axis_name=None):
@@ -27,7 +28,7 @@ def make(env, seed, learning_rate=2e-3, gamma=0.98, beta=0.0, num_steps=1e5, axi
 
     def network(S, outputs, scale):
         init = hk.initializers.Orthogonal
-        torso = hk.nets.MLP([64, 64], init(2**0.5), activation=jnp.tanh, activate_final=True)
+        torso = hk.nets.MLP([64, 64], init(2**0.5), activation=ACTIVATION, activate_final=True)
         return hk.Linear(outputs, w_init=init(scale))(torso(hk.Flatten()(S)))
 
     def actor(S, is_training):

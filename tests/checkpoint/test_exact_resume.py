@@ -4,11 +4,13 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 
 from coaxlike import checkpoint
 from tests.checkpoint import resume
 
 
+@pytest.mark.slow
 def test_20_steps_equal_10_and_10_more_in_a_new_process(tmp_path):
     expected = {}
     for name in resume.RUNS:

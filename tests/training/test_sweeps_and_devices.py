@@ -31,6 +31,7 @@ def run(*args, **kwargs):
     return training.run(*args, progress=False, **kwargs)
 
 
+@pytest.mark.slow
 def test_a_lane_of_a_sharded_sweep_equals_the_run_made_alone(ppo):
     def make(seed, learning_rate):
         return ppo.make(envs.make("CartPole-v1", 2, seed=seed), seed, learning_rate)
@@ -118,6 +119,7 @@ def test_mistakes_name_their_mend(ppo):
         run(ppo.step, agent, 1, mesh=MESH)
 
 
+@pytest.mark.slow
 def test_two_processes_train_one_agent(tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -33,6 +33,7 @@ def apex(monkeypatch):
 ARGV = ["--env", "Quiz-v0", "--steps", "2000", "--log", "WARNING"]
 
 
+@pytest.mark.slow
 def test_it_learns_every_answer(apex):
     assert apex.main(ARGV) == 2
 
