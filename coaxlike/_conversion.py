@@ -23,7 +23,8 @@ def is_array(x: Any) -> bool:
 
 
 def is_key(x: Any) -> bool:
-    return isinstance(x, jax.Array) and jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
+    is_jax = isinstance(x, jax.Array | jax.ShapeDtypeStruct)
+    return is_jax and jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
 
 
 def is_writable(x: Any) -> bool:

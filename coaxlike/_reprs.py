@@ -38,7 +38,13 @@ def pretty_repr(o: Any, d: int = 0) -> str:
 
 
 def pretty_print(obj: Any) -> None:
-    """Print :func:`pretty_repr` of an object."""
+    """Print :func:`pretty_repr` of an object.
+
+    >>> import numpy as np
+    >>> pretty_print({"R": np.arange(3.0)})
+    {
+      'R': array(shape=(3,), dtype=float64, min=0, median=1, max=2)}
+    """
     print(pretty_repr(obj))
 
 

@@ -54,6 +54,12 @@ def load(filepath: str | os.PathLike[str]) -> Any:
 
     Raises:
         ValueError: If the file is empty, cut off, damaged or of another format.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     dump({"step": 3}, f"{folder}/run.pkl.lz4")
+    ...     load(f"{folder}/run.pkl.lz4")
+    {'step': 3}
     """
     with open(filepath, "rb") as file:
         return _decode(file.read(), f"the file {os.fspath(filepath)!r}")

@@ -15,30 +15,69 @@ from coaxlike.approximators.transition_models import StochasticTransitionModel, 
 
 
 def is_policy(obj: Any) -> bool:
-    """Whether an object is a ``Policy``, an ``EpsilonGreedy`` or a ``BoltzmannPolicy``."""
+    """Whether an object is a ``Policy``, an ``EpsilonGreedy`` or a ``BoltzmannPolicy``.
+
+    >>> import coaxlike, haiku as hk
+    >>> env = coaxlike.envs.make("CartPole-v1")
+    >>> q = coaxlike.Q(lambda S, is_training: hk.Linear(2)(S), env)
+    >>> is_policy(q), is_policy(coaxlike.EpsilonGreedy(q))
+    (False, True)
+    """
     return isinstance(obj, Actor)
 
 
 def is_qfunction(obj: Any) -> bool:
-    """Whether an object gives values for observations and actions, as reward functions do."""
+    """Whether an object gives values for observations and actions, as reward functions do.
+
+    >>> import coaxlike, haiku as hk
+    >>> env = coaxlike.envs.make("CartPole-v1")
+    >>> q = coaxlike.Q(lambda S, is_training: hk.Linear(2)(S), env)
+    >>> is_qfunction(q), is_qfunction(coaxlike.EpsilonGreedy(q))
+    (True, False)
+    """
     return isinstance(obj, ActionValues | StochasticQ)
 
 
 def is_vfunction(obj: Any) -> bool:
-    """Whether an object is a ``V`` or a ``StochasticV``."""
+    """Whether an object is a ``V`` or a ``StochasticV``.
+
+    >>> import coaxlike, haiku as hk
+    >>> env = coaxlike.envs.make("CartPole-v1")
+    >>> is_vfunction(coaxlike.V(lambda S, is_training: S[:, 0], env))
+    True
+    """
     return isinstance(obj, V | StochasticV)
 
 
 def is_reward_function(obj: Any) -> bool:
-    """Whether an object is a ``RewardFunction`` or a ``StochasticRewardFunction``."""
+    """Whether an object is a ``RewardFunction`` or a ``StochasticRewardFunction``.
+
+    >>> import coaxlike, haiku as hk
+    >>> env = coaxlike.envs.make("CartPole-v1")
+    >>> is_reward_function(coaxlike.RewardFunction(lambda S, is_training: hk.Linear(2)(S), env))
+    True
+    """
     return isinstance(obj, RewardFunction | StochasticRewardFunction)
 
 
 def is_transition_model(obj: Any) -> bool:
-    """Whether an object is a ``TransitionModel`` or a ``StochasticTransitionModel``."""
+    """Whether an object is a ``TransitionModel`` or a ``StochasticTransitionModel``.
+
+    >>> import coaxlike, haiku as hk
+    >>> env = coaxlike.envs.make("CartPole-v1")
+    >>> q = coaxlike.Q(lambda S, is_training: hk.Linear(2)(S), env)
+    >>> is_transition_model(q)
+    False
+    """
     return isinstance(obj, TransitionModel | StochasticTransitionModel)
 
 
 def is_stochastic(obj: Any) -> bool:
-    """Whether an object has a network that gives the parameters of a distribution."""
+    """Whether an object has a network that gives the parameters of a distribution.
+
+    >>> import coaxlike, haiku as hk
+    >>> env = coaxlike.envs.make("CartPole-v1")
+    >>> is_stochastic(coaxlike.Policy(lambda S, is_training: {"logits": hk.Linear(2)(S)}, env))
+    True
+    """
     return isinstance(obj, Policy | StochasticV | ActionDistribution)

@@ -11,30 +11,25 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 
+from coaxlike._conversion import is_key
 from coaxlike.checkpoint.container import Stored
 
 _PYTHON = (bool, int, float)
 _KEY = "key:"
 
 
-def _is_key(leaf: Any) -> bool:
-    return isinstance(leaf, jax.Array | jax.ShapeDtypeStruct) and jnp.issubdtype(
-        leaf.dtype, jax.dtypes.prng_key
-    )
-
-
 def gathered(leaf: Any) -> Any:
     """A leaf that this process can read in full. If it spans processes, all must call this."""
     if not isinstance(leaf, jax.Array) or leaf.is_fully_addressable or leaf.is_fully_replicated:
         return leaf
-    if _is_key(leaf):
+    if is_key(leaf):
         data = gathered(jax.random.key_data(leaf))
         return jax.random.wrap_key_data(data, impl=jax.random.key_impl(leaf))
     return jnp.asarray(process_allgather(leaf, tiled=True))
 
 
 def encode(name: str, leaf: Any) -> tuple[np.ndarray, str]:
-    if _is_key(leaf):
+    if is_key(leaf):
         return np.asarray(jax.random.key_data(leaf)), f"{_KEY}{jax.random.key_impl(leaf)}"
     if isinstance(leaf, jax.Array):
         return np.asarray(leaf), "weak" if leaf.weak_type else "jax"
@@ -71,7 +66,7 @@ def check_fits(name: str, stored: Stored, like: Any) -> None:
     if stored.kind in ("jax", "weak") and dtype != _in_jax(dtype):
         raise ValueError(f"{name} is a JAX array of {dtype}, which needs jax_enable_x64")
     expected: Any = getattr(like, "dtype", type(like).__name__)
-    if stored.kind.startswith(_KEY) or _is_key(like):
+    if stored.kind.startswith(_KEY) or is_key(like):
         fits = str(dtype) == str(expected)
     else:  # a transform turns a number into any array, and narrows a NumPy array to 32 bits
         is_number = type(like) in _PYTHON or getattr(like, "weak_type", False)

@@ -26,6 +26,10 @@ class Maybe(NamedTuple):
         value: The function's result. If the function was skipped, this is zeros of the same
             shapes for a traced condition, and ``None`` for a concrete one.
         ran: Whether the function ran.
+
+    >>> from coaxlike import Agent
+    >>> Agent().when(False, lambda agent: 1.0)
+    Maybe(value=None, ran=False)
     """
 
     value: Any

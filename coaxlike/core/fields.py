@@ -20,6 +20,15 @@ class State:
     Args:
         per_device: Whether each device of a data-parallel run has a value of its own, as it does
             of an environment's state. Otherwise all devices hold the same value.
+
+    >>> from coaxlike.core import Component
+    >>> class Counter(Component):
+    ...     count = State()
+    >>> counter = Counter()
+    >>> counter.count = 3
+    >>> import coaxlike, jax
+    >>> jax.tree.leaves(coaxlike.Agent(counter=counter))
+    [3]
     """
 
     name: str
@@ -81,6 +90,13 @@ class Number(State):
     Args:
         low: The least value allowed.
         high: The greatest value allowed. NaN and infinity are never allowed.
+
+    >>> from coaxlike.core import Component
+    >>> class Discount(Component):
+    ...     gamma = Number(0, 1)
+    >>> Discount().gamma = 2
+    Traceback (most recent call last):
+    ValueError: Discount.gamma must be a finite number in [0, 1], got 2
     """
 
     def __init__(self, low: float = -math.inf, high: float = math.inf) -> None:

@@ -32,6 +32,19 @@ def compiled(method: Any = None, /, *, static: Sequence[str] = ()) -> Any:
     Args:
         method: The method. Its other arguments must be components or pytrees of arrays.
         static: The names of arguments that are hashable constants instead, such as a size.
+
+    >>> from coaxlike.core import State
+    >>> class Total(Component):
+    ...     value = State()
+    ...
+    ...     @compiled
+    ...     def add(self, x):
+    ...         self.value += x
+    >>> total = Total()
+    >>> total.value = 1
+    >>> total.add(2)
+    >>> int(total.value)
+    3
     """
     if method is None:
         return functools.partial(_wrap, static=static, donate=False)

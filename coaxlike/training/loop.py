@@ -39,6 +39,10 @@ class Run(NamedTuple):
             so far that were skipped for a gradient that was not finite.
         step: The number of the next step.
         status: ``"finished"``, ``"stopped"`` by the callback, or ``"interrupted"`` by Ctrl-C.
+
+    >>> from coaxlike import Agent
+    >>> run(lambda agent, t: (agent, {"t": t}), Agent(), 2, progress=False)
+    Run(status='finished', step=2, metrics=['step', 't'])
     """
 
     agent: Any
