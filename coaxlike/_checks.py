@@ -123,17 +123,15 @@ def require(ok: Any, error: type[Exception], message: str, got: Any = 0.0) -> bo
     Returns:
         Whether the check is made. If it isn't, the caller may have to cope with a bad value.
     """
-    if type(ok) is np.ndarray and np.count_nonzero(ok) == ok.size:  # several times as fast as all()
-        return True
-    complaint = Complaint(error, message)
     if not isinstance(ok, jax.core.Tracer):
         ok = np.asarray(ok)
-        if not ok.all():
-            raise complaint.about(np.broadcast_to(np.asarray(got), ok.shape)[~ok][0])
+        if np.count_nonzero(ok) < ok.size:  # faster than all()
+            offending = np.broadcast_to(np.asarray(got), ok.shape)[~ok][0]
+            raise Complaint(error, message).about(offending)
     elif (collected := _collector()) is not None:
         got = jax.lax.stop_gradient(jnp.asarray(got, jnp.float32))
         outcomes = jnp.where(ok, -jnp.inf, jnp.maximum(got, _LOWEST))
-        collected.extend(Verdicts([complaint], _worst(outcomes.reshape(-1, 1))))
+        collected.extend(Verdicts([Complaint(error, message)], _worst(outcomes.reshape(-1, 1))))
     else:
         return False
     return True
