@@ -29,7 +29,7 @@ from coaxlike import (
     value_transforms,
     wrappers,
 )
-from coaxlike._public import publish
+from coaxlike._base.public import _construct, _find, _rebuild, publish  # noqa: F401
 from coaxlike.approximators.action_values import (
     Q,
     RewardFunction,

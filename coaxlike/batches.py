@@ -10,9 +10,9 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from coaxlike._checks import is_traced
-from coaxlike._public import publish
-from coaxlike._transitions import TransitionBatch
+from coaxlike._base.checks import is_traced
+from coaxlike._base.public import publish
+from coaxlike._base.transitions import TransitionBatch
 from coaxlike.errors import TraceError
 from coaxlike.experience_replay.base import ReplayBuffer
 from coaxlike.ops.arguments import as_count, as_generator
@@ -74,7 +74,7 @@ def _rows_of(data: Any) -> tuple[int, Callable[[np.ndarray], Batch]]:
     def take(positions: np.ndarray) -> Batch:
         if len(data) < size:
             raise RuntimeError("the buffer was cleared while minibatches went through it")
-        return data._rows.take((oldest + positions) % data.capacity)
+        return data._rows.read((oldest + positions) % data.capacity)
 
     return size, take
 

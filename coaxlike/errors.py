@@ -3,7 +3,7 @@
 A caller's mistake is a plain :class:`TypeError` or :class:`ValueError`.
 """
 
-from coaxlike._public import publish
+from coaxlike._base.public import publish
 
 __all__ = [
     "EpisodeDoneError",

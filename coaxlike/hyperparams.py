@@ -12,12 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from optax import InjectStatefulHyperparamsState
 
-from coaxlike._checks import require
-from coaxlike._public import publish
+from coaxlike._base.checks import require
+from coaxlike._base.public import publish
 from coaxlike.core.agent import Agent
 from coaxlike.core.component import Component
 from coaxlike.core.fields import Number, checked_number
 from coaxlike.core.graph import walk
+from coaxlike.core.paths import component_paths
 from coaxlike.objects import find_instances, map_instances
 
 __all__ = ["assign", "read"]
@@ -97,19 +98,17 @@ class _Names:
             {_dotted(path): i for path, i in zip(layout.child_paths, children, strict=True)}
             for layout, children in graph
         ]
-        self._prefixes = {0: ""}
-        for i, links in enumerate(self._links):
-            for link in sorted(links, key=lambda link: link.count(".")):
-                self._prefixes.setdefault(links[link], self._prefixes[i] + link)
+        paths = component_paths(graph, links=False, rank=lambda step: _dotted(step).count("."))
+        self._prefixes = {i: _dotted(path) if path else "" for i, path in paths.items()}
         self.settings = {
-            self._prefixes[i] + name: setting
-            for i, node in enumerate(nodes)
-            for name, setting in _settings(node).items()
+            prefix + name: setting
+            for i, prefix in self._prefixes.items()
+            for name, setting in _settings(nodes[i]).items()
         }
 
     def listed_as(self, name: str, i: int = 0) -> str:
         for link, child in self._links[i].items():
-            if name.startswith(link):
+            if name.startswith(link) and child in self._prefixes:
                 return self.listed_as(name.removeprefix(link), child)
         return self._prefixes[i] + name
 

@@ -6,14 +6,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from coaxlike._learner import Learner, Metrics, field_of, weighted_mean
-from coaxlike._public import publish
-from coaxlike._transitions import TransitionBatch
-from coaxlike.approximators.features import check_rows, preprocess
+from coaxlike._base.public import publish
+from coaxlike._base.transitions import TransitionBatch
+from coaxlike.approximators.features import check_rows
 from coaxlike.approximators.kinds import is_reward_function, is_stochastic, is_transition_model
-from coaxlike.core.methods import compiled
-from coaxlike.regularizers.penalties import Regularizer, check_in_loss
-from coaxlike.typing import Batch, Key, PyTree
+from coaxlike.learners.arguments import check_kind, field_of
+from coaxlike.learners.base import Learner, half
+from coaxlike.ops.weights import weighted_mean
+from coaxlike.regularizers.penalties import Regularizer
+from coaxlike.typing import Batch, Key, Metrics, PyTree
 from coaxlike.value_losses import huber
 
 __all__ = ["ModelUpdater"]
@@ -60,7 +61,9 @@ class ModelUpdater(Learner):
             )
         if not (loss_function is None or callable(loss_function)):
             raise TypeError(f"loss_function must be callable, got {loss_function!r}")
-        check_in_loss(regularizer)
+        check_kind("regularizer", regularizer, Regularizer | None, "a Regularizer")
+        if regularizer is not None and regularizer._spans_steps:
+            raise TypeError(f"a {type(regularizer).__name__} serves only a policy, not a model")
         if regularizer is not None and not is_stochastic(model):
             raise TypeError(f"a regularizer needs a stochastic model, got {type(model).__name__}")
         self.model, self.regularizer = model, regularizer
@@ -85,7 +88,7 @@ class ModelUpdater(Learner):
         """
         return self._update(transition_batch)
 
-    @compiled
+    @half
     def grads_and_metrics(self, transition_batch: TransitionBatch) -> tuple[Any, Any, Metrics]:
         """The first half of :meth:`update`. Gives ``(grads, function_state, metrics)``."""
         return self._gradients(transition_batch)[:3]
@@ -112,10 +115,10 @@ class ModelUpdater(Learner):
             return model._head.loss(target, output, batch.W, self.loss_function)
         S_next = field_of(batch, "S_next", self)
         if is_stochastic(model):
-            X = preprocess(model.proba_dist.preprocess_variate, key, S_next)
+            X = model.proba_dist.preprocess_variate(key, S_next)
             check_rows("S_next", batch, X)
             return -weighted_mean(batch.W, model.proba_dist.log_proba(output, X))
-        targets = jax.tree.leaves(preprocess(model.observation_preprocessor, key, S_next))
+        targets = jax.tree.leaves(model.observation_preprocessor(key, S_next))
         check_rows("S_next", batch, targets)
         pairs = zip(targets, jax.tree.leaves(output), strict=True)
         total = sum(y.size * self.loss_function(y, guess, batch.W) for y, guess in pairs)

@@ -7,13 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box
 
-from coaxlike._checks import is_eager, require
-from coaxlike._public import publish
-from coaxlike.approximators.examples import space_of
+from coaxlike._base.checks import is_eager, require
+from coaxlike._base.public import publish
+from coaxlike._rows.frames import frozen_copy
 from coaxlike.core.fields import Number, State
 from coaxlike.core.methods import compiled
 from coaxlike.core.seeding import Seeded
 from coaxlike.ops.arguments import as_array, as_floats
+from coaxlike.ops.spaces import space_of
 from coaxlike.typing import Key
 
 __all__ = ["GaussianNoise", "OrnsteinUhlenbeckNoise"]
@@ -75,17 +76,22 @@ class GaussianNoise(Seeded):
 
 
 class _Numbers(State):
-    """A number or an array of them, where ``None`` stands for the default if there is one."""
+    """A number or an array of them, where ``None`` stands for no bound if it is a bound."""
 
-    def __init__(self, default: float | None = None) -> None:
+    def __init__(self, no_bound: float | None = None) -> None:
         super().__init__()
-        self.default = default
+        self.no_bound = no_bound
 
     def _accept(self, component: Any, value: Any) -> Any:
-        array = as_array(self.default if value is None else value, self.name).astype(np.float32)
+        array = as_array(self.no_bound if value is None else value, self.name)
+        is_exact = self.no_bound is not None and isinstance(array, np.ndarray)
+        array = array.astype(np.float64 if is_exact else np.float32)
         require(array == array, ValueError, f"{self.name} must not be NaN")
         # Neither form is mutable, so `noise.sigma *= 0.99` cannot reach a copy of the agent.
-        return jnp.asarray(array) if array.ndim else array[()]
+        return (frozen_copy if is_exact else jnp.asarray)(array) if array.ndim else array[()]
+
+    def _as_arrays(self, held: Any) -> Any:
+        return held.astype(np.float32) if getattr(held, "dtype", None) == np.float64 else held
 
 
 class OrnsteinUhlenbeckNoise(Seeded):
@@ -154,7 +160,13 @@ class OrnsteinUhlenbeckNoise(Seeded):
         """The action with noise. An eager call gives a NumPy array of the action's float dtype."""
         a = as_array(a, "a")
         noisy = self._perturb(a)
-        return np.array(noisy, a.dtype if a.dtype.kind == "f" else None) if is_eager() else noisy
+        if not is_eager():
+            return noisy
+        # A 64-bit bound may have been rounded outwards on the device.
+        noisy = np.asarray(noisy, np.float64).clip(
+            *map(np.asarray, (self.min_value, self.max_value))
+        )
+        return np.array(noisy, a.dtype if a.dtype.kind == "f" else np.float32)
 
     @compiled
     def _perturb(self, a: Any) -> jax.Array:

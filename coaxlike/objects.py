@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from coaxlike._public import publish
+from coaxlike._base.public import publish
 from coaxlike.core.component import Component
 
 __all__ = ["find_instances", "map_instances"]

@@ -12,8 +12,8 @@ from typing import Any, ParamSpec, Self, TypeVar
 import jax
 import numpy as np
 
-from coaxlike._checks import is_eager
-from coaxlike._public import publish
+from coaxlike._base.checks import is_eager
+from coaxlike._base.public import publish
 from coaxlike.core.fields import checked_number
 from coaxlike.errors import TraceError
 from coaxlike.ops.arguments import as_count, is_integer

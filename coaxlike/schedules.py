@@ -20,7 +20,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from coaxlike._public import publish
+from coaxlike._base.public import publish
 from coaxlike.ops.arguments import as_array
 
 __all__ = ["CosineDecay", "ExponentialDecay", "PiecewiseConstant", "StepwiseLinearFunction"]

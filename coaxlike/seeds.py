@@ -16,10 +16,10 @@ import numpy as np
 from gymnasium.spaces import Space
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
-from coaxlike._checks import is_eager
-from coaxlike._env_attrs import layers
-from coaxlike._extras import import_extra
-from coaxlike._public import publish
+from coaxlike._base.checks import is_eager
+from coaxlike._base.env_attrs import layers
+from coaxlike._base.extras import import_extra
+from coaxlike._base.public import publish
 from coaxlike.envs.base import VectorEnv
 from coaxlike.envs.gymnasium_env import GymnasiumEnv
 from coaxlike.errors import TraceError

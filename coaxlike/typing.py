@@ -1,9 +1,11 @@
 """Type aliases for annotations."""
 
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias
 
 import jax
+import numpy as np
+from gymnasium.spaces import Space
 
 __all__ = ["Action", "Batch", "LogPropensity", "Observation", "Policy", "SpaceElement"]
 
@@ -23,4 +25,26 @@ Policy: TypeAlias = Callable[..., Any]
 # The library's own shorthands.
 PyTree: TypeAlias = Any
 Key: TypeAlias = jax.Array
-Preprocessor: TypeAlias = Callable[[Any, Any], Any]
+Array: TypeAlias = jax.Array | np.ndarray
+#: What ``np.asarray`` takes as numbers: one, an array, or nested sequences.
+ArrayLike: TypeAlias = jax.typing.ArrayLike | Sequence["ArrayLike"]
+#: One number, which may be traced.
+Scalar: TypeAlias = float | np.number | jax.Array | np.ndarray
+#: An integer or a JAX key, which may be traced. ``None`` leaves the choice to NumPy's generator.
+Seed: TypeAlias = int | np.integer | jax.Array | np.ndarray | None
+#: What seeds a generator of NumPy's.
+HostSeed: TypeAlias = int | np.integer | np.random.Generator | np.random.RandomState | None
+#: Haiku's weights or state: arrays by module and name.
+Params: TypeAlias = Mapping[str, Any]
+Metrics: TypeAlias = dict[str, Any]
+Preprocessor: TypeAlias = Callable[[Key, SpaceElement], Batch]
+
+
+class HasSpaces(Protocol):
+    """An environment of any kind, or whatever else describes one."""
+
+    @property
+    def observation_space(self) -> Space: ...
+
+    @property
+    def action_space(self) -> Space: ...

@@ -1,14 +1,14 @@
 """The flat namespace of utilities that programs written for coax expect."""
 
-from coaxlike._docstrings import docstring
-from coaxlike._env_attrs import get_env_attr, has_env_attr
-from coaxlike._jit import jit
+from coaxlike._base.docstrings import docstring
+from coaxlike._base.env_attrs import get_env_attr, has_env_attr
+from coaxlike._base.jit import jit
+from coaxlike._base.public import publish
+from coaxlike._base.reloading import reload_recursive
+from coaxlike._base.reprs import pretty_print, pretty_repr
+from coaxlike._io.dumps import dump, dumps, load, loads
 from coaxlike._monitoring.logs import enable_logging
 from coaxlike._monitoring.rendering import generate_gif, render_episode
-from coaxlike._public import publish
-from coaxlike._reloading import reload_recursive
-from coaxlike._reprs import pretty_print, pretty_repr
-from coaxlike._serialization import dump, dumps, load, loads
 from coaxlike.approximators.kinds import (
     is_policy,
     is_qfunction,

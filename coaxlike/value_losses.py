@@ -15,8 +15,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from coaxlike._checks import require
-from coaxlike._public import publish
+from coaxlike._base.checks import require
+from coaxlike._base.public import publish
 from coaxlike.ops.arguments import as_array, as_floats
 
 __all__ = ["huber", "logloss", "logloss_sign", "mse", "quantile_huber"]

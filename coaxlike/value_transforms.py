@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from coaxlike._public import publish
+from coaxlike._base.public import publish
 from coaxlike.ops.arguments import as_array, as_floats
 
 __all__ = ["LogTransform", "ValueTransform"]

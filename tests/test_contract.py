@@ -294,10 +294,16 @@ def test_contract(name):
     assert dispatches() == case.dispatches
 
 
+def has_fields(cls):
+    return any(isinstance(getattr(cls, name, None), cl.core.State) for name in dir(cls))
+
+
 def test_every_public_component_has_a_case():
     modules = [cl, *(x for x in map(cl.__dict__.get, cl.__all__) if hasattr(x, "__all__"))]
     public = [getattr(module, name) for module in modules for name in module.__all__]
-    classes = {x for x in public if isinstance(x, type) and issubclass(x, Component) and x._fields}
+    classes = {
+        x for x in public if isinstance(x, type) and issubclass(x, Component) and has_fields(x)
+    }
     covered = {
         base
         for case in CASES.values()

@@ -2,7 +2,7 @@ import gymnasium
 import numpy as np
 import pytest
 
-from coaxlike._env_attrs import get_env_attr, has_env_attr
+from coaxlike._base.env_attrs import get_env_attr, has_env_attr
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import pickle
 import jax.numpy as jnp
 import pytest
 
-from coaxlike._jit import jit
-from coaxlike._serialization import dumps, loads
+from coaxlike._base.jit import jit
+from coaxlike._io.dumps import dumps, loads
 
 
 def repeat(x, times=2):

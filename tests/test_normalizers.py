@@ -132,6 +132,7 @@ def test_devices_pool_their_samples(fresh):
         normalizer.axis_name = "d"
         if isinstance(normalizer, RewardNormalizer):
             normalizer._returns = jnp.zeros_like(X.R[0])
+            normalizer._sees_lengths = jnp.zeros_like(X.valid[0])
         agent, got = scan(normalizer, X)
         return agent.n.variance, got
 
@@ -147,7 +148,10 @@ def test_freezing_stops_the_statistics_and_compiles_nothing(fresh):
     for _ in range(2):
         normalizer(row(X, 0))
         normalizer.normalize(row(X, 0))
-    variance, programs = normalizer.variance, list(normalizer._programs.values())
+    variance, programs = (
+        normalizer.variance,
+        [program._run for program, _ in normalizer._memo.programs.values()],
+    )
     sizes = [program._cache_size() for program in programs]
     normalizer.frozen, normalizer.epsilon = np.True_, 1
     got = normalizer(row(X, 1))

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from coaxlike._reloading import reload_recursive
+from coaxlike._base.reloading import reload_recursive
 
 SOURCES = {
     "toy/__init__.py": "from toy.a import total",

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from coaxlike._reprs import pretty_print, pretty_repr
-from coaxlike._transitions import TransitionBatch
+from coaxlike._base.reprs import pretty_print, pretty_repr
+from coaxlike._base.transitions import TransitionBatch
 
 Pair = namedtuple("Pair", "x y")
 

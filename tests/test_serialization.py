@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coaxlike._atomic import atomic_write
-from coaxlike._serialization import dump, dumps, load, loads
+from coaxlike._io.atomic import atomic_write
+from coaxlike._io.dumps import dump, dumps, load, loads
 
 DATA = st.recursive(
     st.none() | st.integers() | st.text() | st.binary(),

@@ -9,8 +9,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from coaxlike._atomic import atomic_write
-from coaxlike._extras import import_extra
+from coaxlike._base.extras import import_extra
+from coaxlike._io.atomic import atomic_write
 from coaxlike.typing import Policy
 
 _DEFAULT_GIF_STEPS = 10_000  # all frames are held in memory, and some episodes never end

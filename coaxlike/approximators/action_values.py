@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from gymnasium.spaces import Space
 
-from coaxlike._env_attrs import get_env_attr
+from coaxlike._base.env_attrs import get_env_attr
 from coaxlike.approximators.action_distributions import ActionDistribution
 from coaxlike.approximators.examples import ModelTypes
 from coaxlike.approximators.heads import (

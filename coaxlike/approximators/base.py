@@ -9,15 +9,23 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Space
 
-from coaxlike._checks import is_traced
+from coaxlike._base.checks import is_traced
+from coaxlike._compat import varying_axes
 from coaxlike.approximators import networks
 from coaxlike.approximators.examples import ExampleData
 from coaxlike.approximators.features import num_rows
 from coaxlike.core.fields import checked_number
-from coaxlike.core.packing import Weights, combine
-from coaxlike.core.seeding import Seeded
+from coaxlike.core.graph import write_back
+from coaxlike.core.methods import compiled
+from coaxlike.core.packing import Weights, side_by_side
+from coaxlike.core.seeding import Seeded, derive
+from coaxlike.normalizers import ObservationNormalizer
 from coaxlike.ops.arguments import as_count
-from coaxlike.typing import Batch, Key, Preprocessor, PyTree
+from coaxlike.ops.keys import as_key
+from coaxlike.ops.tracking import blend, is_narrow
+from coaxlike.typing import Batch, HasSpaces, Key, Params, Preprocessor, PyTree, Seed
+
+_WEIGHTS = "params", "function_state"
 
 
 class Approximator(Seeded):
@@ -34,13 +42,27 @@ class Approximator(Seeded):
     observation_preprocessor: Preprocessor
     #: Whether an output with one row, such as a fixed ``logvar``, may stand for all rows.
     _shares_rows = False
+    #: What the observations are meant to have passed through, which evaluation then applies.
+    _normalizer: ObservationNormalizer | None = None
+    _links = ("_normalizer",)
 
-    def _build(self, func: Callable[..., Any], example: ExampleData, random_seed: Any) -> None:
+    def _build(
+        self, func: Callable[..., Any], env: HasSpaces, example: ExampleData, random_seed: Seed
+    ) -> None:
+        if isinstance(env, ObservationNormalizer):
+            self._normalizer = env
         self._seed(random_seed, "approximator")
         self._func = func
         self.params, self.function_state, self._cast = networks.initialize(
-            func, example, self._initial_key()
+            func, example, as_key(derive(self._key, "initial"))
         )
+
+    @compiled(static=["is_training"])
+    def function(
+        self, params: Params, state: Params, rng: Key, S: Batch, is_training: bool
+    ) -> tuple[Batch, Params]:
+        """The network as a pure function of preprocessed input: gives ``(output, new state)``."""
+        return self._apply(params, state, rng, (S,), is_training)
 
     def _apply(
         self, params: PyTree, state: PyTree, key: Key, inputs: Any, is_training: bool
@@ -80,15 +102,24 @@ class Approximator(Seeded):
         .. math:: \theta \leftarrow \theta + \tau\,(\theta_\text{other} - \theta)
 
         ``tau=1`` is an exact copy, and ``tau=0`` changes nothing. Integers, such as a counter in
-        the state, are copied.
+        the state, are copied. Floats of 16 bits are rounded up and down by turns, so that they
+        follow however small the step is.
         """
         if not isinstance(other, Approximator):
             raise TypeError(f"other must be a {type(self).__name__}, got {type(other).__name__}")
         if not (type(tau) is float and 0 <= tau <= 1):
             tau = checked_number("tau", tau, 0, 1)
         number = np.array(tau, np.float32) if type(tau) is float else tau
-        is_frequent = type(tau) is float and tau < 1  # a whole copy is made only now and then
-        combine(self, other, ("params", "function_state"), _blend, number, may_wait=is_frequent)
+        self._guard("params")
+        mine, theirs = side_by_side(_WEIGHTS, self, other)
+        count = self._count_calls() if any(map(is_narrow, jax.tree.leaves(mine))) else None
+        blended = zip(_WEIGHTS, blend(mine, theirs, number, count), strict=True)
+        write_back([self], {(0, name): value for name, value in blended})
+
+    @compiled
+    def _count_calls(self) -> jax.Array:
+        count = jax.random.key_data(self._next_key())[1]  # which all devices have in common
+        return jax.lax.pmax(count, tuple(axes)) if (axes := varying_axes(count)) else count
 
     def periodic_update(
         self, other: "Approximator", step: Any, period: int, *, stride: int = 1, tau: float = 1.0
@@ -108,9 +139,3 @@ class Approximator(Seeded):
             self.soft_update(other, jnp.where(is_due, tau, 0.0))
         elif is_due:
             self.soft_update(other, tau)
-
-
-def _blend(old: jax.Array, new: jax.Array, tau: Any) -> jax.Array:
-    is_float = jnp.issubdtype(old.dtype, jnp.inexact)
-    between = jnp.where(tau == 1, new, old + tau * (new - old)) if is_float else new
-    return jnp.where(tau == 0, old, between).astype(old.dtype)

@@ -6,28 +6,34 @@ import jax
 import numpy as np
 from gymnasium.spaces import Discrete, Space
 
-from coaxlike._reprs import pretty_repr
+from coaxlike._base.public import stored
+from coaxlike._base.reprs import pretty_repr
 from coaxlike.ops.arguments import as_count, as_generator
+from coaxlike.ops.keys import as_default_key, as_key
 from coaxlike.ops.spaces import safe_sample
 from coaxlike.typing import Batch, Preprocessor, PyTree
 
 
+@stored
 class StateArgs(NamedTuple):
     S: Batch
     is_training: bool = True
 
 
+@stored
 class StateActionArgs(NamedTuple):
     S: Batch
     A: Batch
     is_training: bool = True
 
 
+@stored
 class Inputs(NamedTuple):
     args: StateArgs | StateActionArgs
     static_argnums: tuple[int, ...]
 
 
+@stored
 class ExampleData(NamedTuple):
     inputs: Inputs
     output: PyTree
@@ -36,21 +42,13 @@ class ExampleData(NamedTuple):
         return pretty_repr(self)
 
 
+@stored
 class ModelTypes(NamedTuple):
     type1: ExampleData
     type2: ExampleData | None
 
     def __repr__(self) -> str:
         return pretty_repr(self)
-
-
-def space_of(env: Any, name: str) -> Space:
-    """The observation or action space of one environment, also if ``env`` is a vector of them."""
-    space = getattr(env, f"single_{name}_space", None)
-    space = getattr(env, f"{name}_space", None) if space is None else space
-    if not isinstance(space, Space):
-        raise TypeError(f"env.{name}_space must be a gymnasium.Space, got {space!r}")
-    return space
 
 
 class Examples:
@@ -64,8 +62,9 @@ class Examples:
         """A batch of members of a space, as a preprocessor gives them."""
         if not callable(preprocessor):
             raise TypeError(f"a preprocessor must be a function (rng, x), got {preprocessor!r}")
-        key = np.array([0, self._generator.integers(2**32)], np.uint32)
+        words = np.array([0, self._generator.integers(2**32)], np.uint32)
         with jax.ensure_compile_time_eval():
+            key = as_default_key(as_key(words))
             members = [safe_sample(space, self._generator) for _ in range(self._size)]
             rows = [preprocessor(key, member) for member in members]
         for shape in map(np.shape, jax.tree.leaves(rows[0])):

@@ -6,7 +6,6 @@ from typing import Any
 import jax
 from gymnasium.spaces import Space
 
-from coaxlike.core.threefry import key_for
 from coaxlike.ops import check_preprocessors, default_preprocessor
 from coaxlike.ops.preprocessing import DefaultPreprocessor
 from coaxlike.proba_dists.base import Distribution
@@ -17,12 +16,8 @@ def or_default(preprocessor: Preprocessor | None, space: Space) -> Preprocessor:
     return default_preprocessor(space) if preprocessor is None else preprocessor
 
 
-def preprocess(preprocessor: Preprocessor, key: Key, x: Batch) -> Batch:
-    return preprocessor(key_for(preprocessor, key), x)
-
-
 def postprocess(postprocessor: Callable[..., Batch], key: Key, X: Batch) -> Batch:
-    return postprocessor(key_for(postprocessor, key), X, batch_mode=True)
+    return postprocessor(key, X, batch_mode=True)
 
 
 def agree(space: Space, first: Preprocessor, second: Preprocessor) -> bool:
@@ -45,11 +40,16 @@ def variates_as_features(
     if agree(space, preprocessor, dist.preprocess_variate):
         return X
     first, second = jax.random.split(key)
-    return preprocess(preprocessor, first, postprocess(dist.postprocess_variate, second, X))
+    return preprocessor(first, postprocess(dist.postprocess_variate, second, X))
 
 
-def num_rows(batch: Any) -> int:
-    return len(jax.tree.leaves(batch)[0])
+def warn_if_outside(preprocessor: Preprocessor, S: Batch) -> None:
+    if isinstance(preprocessor, DefaultPreprocessor):
+        preprocessor.warn_if_outside(S)
+
+
+def num_rows(batch: Batch) -> int:
+    return jax.tree.leaves(batch)[0].shape[0]  # len() would refuse a symbolic size
 
 
 def check_rows(field: str, batch: Any, computed: Batch) -> Batch:

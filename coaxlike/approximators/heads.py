@@ -11,12 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box
 
-from coaxlike._checks import is_traced
+from coaxlike._base.checks import is_traced
 from coaxlike.approximators.features import postprocess
+from coaxlike.ops.weights import greedy_weights, masked_sum
 from coaxlike.proba_dists import DiscretizedIntervalDist, EmpiricalQuantileDist
 from coaxlike.proba_dists.base import Distribution, ValueDistribution
-from coaxlike.proba_dists.categorical import greedy_weights, masked_sum
 from coaxlike.proba_dists.inputs import apply_affine, read_range
+from coaxlike.proba_dists.leading import by_rows
 from coaxlike.typing import Batch, Key, PyTree
 from coaxlike.value_transforms import IDENTITY, ValueTransform
 
@@ -51,9 +52,7 @@ def value_distribution(value_range: Any, num_bins: int, transform: Any) -> Value
 
 def per_action(function: Callable[[Batch], Batch], outputs: Batch) -> Batch:
     """Apply a function of batches to outputs whose leading axes are ``(B, n)``."""
-    lead = jax.tree.leaves(outputs)[0].shape[:2]
-    rows = jax.tree.map(lambda x: x.reshape(lead[0] * lead[1], *x.shape[2:]), outputs)
-    return jax.tree.map(lambda x: x.reshape(*lead, *x.shape[1:]), function(rows))
+    return by_rows(function, outputs, jax.tree.leaves(outputs)[0].shape[:2])
 
 
 def lowest(head: Any, outputs: list[Batch]) -> Batch:
@@ -112,6 +111,10 @@ class ScalarHead:
     def loss(self, target: Batch, output: Batch, W: Any, loss_function: Any) -> jax.Array:
         return loss_function(target, output, W)
 
+    def priority(self, target: Batch, output: Batch, td_error: jax.Array) -> jax.Array:
+        """For each row, how far the output is from its target."""
+        return jnp.abs(td_error)
+
 
 class DistributionHead:
     """The output is the parameters of a distribution over a space."""
@@ -162,11 +165,11 @@ class ValueDistributionHead(DistributionHead):
 
     def value(self, output: Batch) -> jax.Array:
         masked, output = _unmask(output)
-        values = self.dist._expectation(output, self.transform.inverse_func)
+        values = self._dist_of(output)._expectation(output, self.transform.inverse_func)
         return jnp.where(masked, -jnp.inf, values)
 
     def raw_mean(self, output: Batch) -> jax.Array:
-        return self.dist._expectation(output, IDENTITY.transform_func)
+        return self._dist_of(output)._expectation(output, IDENTITY.transform_func)
 
     def adopt(self, output: Batch, other: Any) -> Batch:
         return output
@@ -181,15 +184,22 @@ class ValueDistributionHead(DistributionHead):
             probes = [
                 h.transform.transform_func(np.array([-3.0, 0.5, 40.0])) for h in (self, other)
             ]
-        return repr(self.dist) == repr(other.dist) and np.allclose(*probes)
+        are_quantiles = {type(self.dist), type(other.dist)} == {EmpiricalQuantileDist}
+        return (are_quantiles or repr(self.dist) == repr(other.dist)) and np.allclose(*probes)
+
+    def _dist_of(self, output: Batch) -> ValueDistribution:
+        """A target may have another number of quantiles."""
+        if type(self.dist) is EmpiricalQuantileDist:
+            return EmpiricalQuantileDist(output["values"].shape[-1])
+        return self.dist
 
     def backup(self, output: Batch, scale: Any, shift: Any) -> Batch:
         is_last = jnp.reshape(jnp.asarray(scale) == 0, (-1, 1))  # then the output may be anything
         output = jax.tree.map(lambda x: jnp.where(is_last & ~jnp.isfinite(x), 0, x), output)
-        return self.dist.affine_transform(output, scale, shift, self.transform)
+        return self._dist_of(output).affine_transform(output, scale, shift, self.transform)
 
     def mix(self, outputs: Batch, weights: jax.Array) -> Batch:
-        return self.dist._mix(outputs, weights)
+        return self._dist_of(outputs)._mix(outputs, weights)
 
     def best(self, outputs: Batch) -> Batch:
         return self.mix(outputs, greedy_weights(per_action(self.value, outputs)))
@@ -199,6 +209,9 @@ class ValueDistributionHead(DistributionHead):
 
     def loss(self, target: Batch, output: Batch, W: Any, loss_function: Any) -> jax.Array:
         return self.dist._loss(target, output, W)
+
+    def priority(self, target: Batch, output: Batch, td_error: jax.Array) -> jax.Array:
+        return self.dist._distance(target, output)
 
 
 def _unmask(output: Batch) -> tuple[jax.Array, Batch]:

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from coaxlike._compat import as_varying, varying_axes
 from coaxlike.approximators.examples import ExampleData
-from coaxlike.core.threefry import stock_key
 from coaxlike.typing import Key, PyTree
 
 # Haiku makes weights in the dtype of a layer's input, so a Box of bytes or of halves must become
@@ -56,9 +56,19 @@ def initialize(func: Any, example: ExampleData, key: Key) -> tuple[PyTree, PyTre
 
 def _initializer(func: Any, cast: str, inputs: Any, expected: PyTree) -> Callable[[Key], Any]:
     def init(key: Key) -> tuple[PyTree, PyTree]:
-        outputs = []
+        outputs, variances = [], set()
+
+        def note_batch_norm(method: Any, args: Any, kwargs: Any, context: hk.MethodContext) -> Any:
+            if isinstance(context.module, hk.BatchNorm) and context.method_name == "__call__":
+                variances.add(context.module.var_ema.module_name)
+            return method(*args, **kwargs)
+
         network = _transform(lambda *args, **kwargs: outputs.append(func(*args, **kwargs)), cast)
-        params, state = network.init(stock_key(key), *inputs, is_training=True)
+        with hk.intercept_methods(note_batch_norm):
+            params, state = network.init(key, *inputs, is_training=True)
+        # Haiku starts a running variance at 0, by which an untrained network would divide.
+        for name in variances & state.keys():
+            state[name]["average"] = jnp.ones_like(state[name]["average"])
         _check_output(outputs[0], expected)
         for path, leaf in jax.tree.leaves_with_path(params):
             if not jnp.issubdtype(leaf.dtype, jnp.inexact):
@@ -72,8 +82,16 @@ def apply(
     func: Any, cast: str, params: PyTree, state: PyTree, key: Key, inputs: Any, is_training: bool
 ) -> tuple[PyTree, PyTree]:
     """The function's output and its new state."""
-    network = _transform(func, cast)
-    return network.apply(params, state, stock_key(key), *inputs, is_training=is_training)
+    axes = varying_axes((params, inputs))
+
+    def vary_initial_state(method: Any, args: Any, kwargs: Any, context: hk.MethodContext) -> Any:
+        # Under shard_map, the carry of a scan must differ between devices from its start.
+        result = method(*args, **kwargs)
+        is_carry = isinstance(context.module, hk.RNNCore) and context.method_name == "initial_state"
+        return as_varying(result, axes) if is_carry else result
+
+    with hk.intercept_methods(vary_initial_state):
+        return _transform(func, cast).apply(params, state, key, *inputs, is_training=is_training)
 
 
 def _transform(func: Any, cast: str) -> hk.TransformedWithState:

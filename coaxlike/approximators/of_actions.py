@@ -9,22 +9,23 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Discrete, Space
 
-from coaxlike._checks import is_traced
+from coaxlike._base.checks import is_traced
 from coaxlike.approximators.base import Approximator
-from coaxlike.approximators.examples import Examples, ModelTypes, space_of
+from coaxlike.approximators.examples import Examples, ModelTypes
 from coaxlike.approximators.features import (
     num_rows,
     or_default,
-    preprocess,
     takes_variates,
     variates_as_features,
+    warn_if_outside,
 )
 from coaxlike.approximators.networks import match_signature
 from coaxlike.core.methods import compiled
 from coaxlike.core.seeding import Seeded
 from coaxlike.ops import default_preprocessor
+from coaxlike.ops.spaces import space_of
+from coaxlike.ops.weights import masked_sum
 from coaxlike.proba_dists.base import Distribution
-from coaxlike.proba_dists.categorical import masked_sum
 from coaxlike.typing import Batch, Key, Preprocessor, PyTree
 
 
@@ -53,7 +54,7 @@ class OfActions(Seeded):
             raise ValueError(f"an action is needed unless the space is Discrete, got {space}")
         size, n = num_rows(S), int(space.n)
         first, second = jax.random.split(key)
-        A = preprocess(self._action_features, first, jnp.tile(np.arange(n) + space.start, size))
+        A = self._action_features(first, jnp.tile(np.arange(n) + space.start, size))
         S = jax.tree.map(lambda x: jnp.repeat(x, n, axis=0), S)
         output, state = self.function_type1(params, state, second, S, A, is_training)
         return jax.tree.map(lambda x: x.reshape(size, n, *x.shape[1:]), output), state
@@ -83,11 +84,11 @@ class OfActions(Seeded):
     ) -> tuple[Batch, PyTree]:
         """Evaluate on raw observations and actions, or variates of ``dist``, or all actions."""
         first, second, third = jax.random.split(key, 3)
-        S = preprocess(self.observation_preprocessor, first, S)
+        S = self.observation_preprocessor(first, S)
         if A is None:
             return self.function_type2(params, state, third, S, is_training)
         if dist is None:
-            A = preprocess(self._action_features, second, A)
+            A = self._action_features(second, A)
         else:
             A = self._variate_features(dist, A, second)
         if num_rows(A) != num_rows(S):
@@ -97,6 +98,7 @@ class OfActions(Seeded):
         return self.function_type1(params, state, third, S, A, is_training)
 
     def _output(self, key: Key, S: Batch, A: Batch) -> Batch:
+        warn_if_outside(self.observation_preprocessor, S)
         return self._evaluate(self.params, self.function_state, jax.random.fold_in(key, 0), S, A)[0]
 
 
@@ -118,7 +120,7 @@ class ActionApproximator(Approximator, OfActions):
                 "a type-2 func(S, is_training) needs a Discrete action space, got "
                 f"{self.action_space}; write func(S, A, is_training)"
             )
-        self._build(func, example, random_seed)
+        self._build(func, env, example, random_seed)
 
     @property
     def modeltype(self) -> int:
@@ -126,7 +128,7 @@ class ActionApproximator(Approximator, OfActions):
         return self._modeltype
 
     @property
-    def function(self) -> Callable[..., tuple[Batch, PyTree]]:
+    def function(self) -> Callable[..., tuple[Batch, PyTree]]:  # type: ignore[override]
         """The network as a pure function: whichever of the two types it has."""
         return self.function_type1 if self._modeltype == 1 else self.function_type2
 

@@ -1,58 +1,60 @@
-"""The bases of functions of an observation alone."""
+"""What the functions of an observation alone have in common."""
 
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
+from coaxlike._base.checks import require
 from coaxlike.approximators.base import Approximator
-from coaxlike.approximators.examples import ExampleData, Examples, space_of
-from coaxlike.approximators.features import or_default, preprocess
+from coaxlike.approximators.examples import ExampleData, Examples
+from coaxlike.approximators.features import or_default, warn_if_outside
 from coaxlike.approximators.heads import DistributionHead, first_row
 from coaxlike.approximators.networks import match_signature
 from coaxlike.core.methods import compiled
 from coaxlike.core.seeding import Seeded
+from coaxlike.ops.spaces import space_of
 from coaxlike.proba_dists.base import Distribution
-from coaxlike.typing import Batch, Key, Observation, Preprocessor, PyTree
+from coaxlike.typing import (
+    Batch,
+    HasSpaces,
+    Key,
+    Observation,
+    Params,
+    Preprocessor,
+    PyTree,
+    Seed,
+)
 
 
-class OfStates(Seeded):
-    """Has a pure ``function`` of observations, whether or not it has a network of its own."""
-
-    function: Callable[..., tuple[Batch, PyTree]]
-    params: Any
-    function_state: Any
-    observation_preprocessor: Preprocessor
-
-    def _evaluate(
-        self, params: PyTree, state: PyTree, key: Key, S: Batch, is_training: bool = False
-    ) -> tuple[Batch, PyTree]:
-        """``function``, for observations that are not yet preprocessed."""
-        first, second = jax.random.split(key)
-        S = preprocess(self.observation_preprocessor, first, S)
-        return self.function(params, state, second, S, is_training)
-
-    def _output(self, key: Key, S: Batch) -> Batch:
-        return self._evaluate(self.params, self.function_state, jax.random.fold_in(key, 0), S)[0]
+def build_on_states(
+    f: Approximator,
+    func: Callable[..., Any],
+    env: HasSpaces,
+    preprocessor: Preprocessor | None,
+    row: PyTree,
+    random_seed: Seed,
+) -> None:
+    """Give an approximator a network ``func(S, is_training)`` whose output is like ``row``."""
+    match_signature(func, [("S", "is_training")])
+    f.observation_space = space_of(env, "observation")
+    f.observation_preprocessor = or_default(preprocessor, f.observation_space)
+    f._build(func, env, example_for(env, f.observation_preprocessor, row), random_seed)
 
 
-class StateApproximator(Approximator, OfStates):
-    """A network ``func(S, is_training)``."""
+def evaluate(
+    f: Any, params: PyTree, state: Params, key: Key, S: Batch, is_training: bool = False
+) -> tuple[Batch, Params]:
+    """``f.function``, for observations that are not yet preprocessed."""
+    first, second = jax.random.split(key)
+    return f.function(params, state, second, f.observation_preprocessor(first, S), is_training)
 
-    def _build_for(
-        self, func: Any, env: Any, preprocessor: Preprocessor | None, row: PyTree, random_seed: Any
-    ) -> None:
-        match_signature(func, [("S", "is_training")])
-        self.observation_space = space_of(env, "observation")
-        self.observation_preprocessor = or_default(preprocessor, self.observation_space)
-        self._build(func, example_for(env, self.observation_preprocessor, row), random_seed)
 
-    @compiled(static=["is_training"])
-    def function(
-        self, params: PyTree, state: PyTree, rng: Key, S: Batch, is_training: bool
-    ) -> tuple[Batch, PyTree]:
-        """The network as a pure function of preprocessed input: gives ``(output, new state)``."""
-        return self._apply(params, state, rng, (S,), is_training)
+def read_output(f: Any, key: Key, S: Batch) -> Batch:
+    """What a function gives with its present weights."""
+    warn_if_outside(f.observation_preprocessor, S)
+    return evaluate(f, f.params, f.function_state, jax.random.fold_in(key, 0), S)[0]
 
 
 def example_for(
@@ -62,10 +64,12 @@ def example_for(
     return examples.for_states(examples.features(space, or_default(preprocessor, space)), row)
 
 
-class StateDistribution(OfStates):
+class StateDistribution(Seeded):
     """A function of observations whose output is the parameters of a distribution."""
 
     proba_dist: Distribution
+    function: Callable[..., tuple[Batch, Params]]
+    _evaluate = evaluate
 
     @property
     def _head(self) -> Any:
@@ -93,7 +97,7 @@ class StateDistribution(OfStates):
     def batch(self, S: Batch, return_logp: bool = False) -> Any:
         """As calling the object, for a batch of observations. Gives JAX arrays."""
         key = self._next_key()
-        X, logP = self._head.draw(self._output(key, S), jax.random.fold_in(key, 1))
+        X, logP = self._head.draw(self._checked_output(key, S), jax.random.fold_in(key, 1))
         return (X, logP) if return_logp else X
 
     @compiled
@@ -109,7 +113,7 @@ class StateDistribution(OfStates):
     @compiled
     def batch_dist_params(self, S: Batch) -> Batch:
         """:meth:`dist_params` for a batch of observations."""
-        return self._output(self._peek_key(), S)
+        return read_output(self, self._peek_key(), S)
 
     @compiled
     def sample_func(self, params: PyTree, state: PyTree, rng: Key, S: Batch) -> Any:
@@ -135,4 +139,15 @@ class StateDistribution(OfStates):
 
     def _summary(self, summarize: Callable[[Batch, Key], Batch], S: Batch) -> Batch:
         key = self._peek_key()
-        return summarize(self._output(key, S), jax.random.fold_in(key, 1))
+        return summarize(self._checked_output(key, S), jax.random.fold_in(key, 1))
+
+    def _checked_output(self, key: Key, S: Batch) -> Batch:
+        """The parameters of the distributions, which are about to give members of the space."""
+        output = read_output(self, key, S)
+        message = (
+            f"the network of this {type(self).__name__} gave NaN, so there is nothing to draw "
+            "from. Look for NaN or infinity in the observation and in the weights."
+        )
+        flags = [jnp.isnan(leaf).ravel() for leaf in jax.tree.leaves(output)]
+        require(~jnp.concatenate(flags), ValueError, message)
+        return output

@@ -5,31 +5,24 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from gymnasium.spaces import Discrete, Space
+from gymnasium.spaces import Discrete
 
 from coaxlike.approximators.action_values import ActionValues, StochasticQ
-from coaxlike.approximators.examples import ExampleData, space_of
+from coaxlike.approximators.base import Approximator
+from coaxlike.approximators.examples import ExampleData
 from coaxlike.approximators.heads import as_distribution, per_action
-from coaxlike.approximators.of_states import StateApproximator, StateDistribution, example_for
-from coaxlike.core.fields import Number
+from coaxlike.approximators.of_states import StateDistribution, build_on_states, example_for
+from coaxlike.approximators.views import InParams, watched
 from coaxlike.core.methods import compiled
+from coaxlike.normalizers import ObservationNormalizer
+from coaxlike.ops.spaces import space_of
+from coaxlike.ops.weights import greedy_weights
 from coaxlike.proba_dists import CategoricalDist, ProbaDist
 from coaxlike.proba_dists.base import Distribution
-from coaxlike.proba_dists.categorical import greedy_weights
 from coaxlike.typing import Batch, Key, Preprocessor, PyTree
 
 
-class Actor(StateDistribution):
-    """A distribution over actions."""
-
-    action_space: Space
-
-    def act(self, S: Batch) -> tuple[Batch, jax.Array]:
-        """Draw an action for each of a batch of observations. Gives ``(A, logP)``."""
-        return self.batch(S, True)
-
-
-class Policy(StateApproximator, Actor):
+class Policy(Approximator, StateDistribution):
     r"""A policy :math:`\pi(a|s)`. Calling it draws an action that Gymnasium accepts.
 
     Args:
@@ -60,7 +53,7 @@ class Policy(StateApproximator, Actor):
     ) -> None:
         self.action_space = space_of(env, "action")
         self.proba_dist = _over_actions(env, proba_dist)
-        self._build_for(func, env, observation_preprocessor, self._head.row, random_seed)
+        build_on_states(self, func, env, observation_preprocessor, self._head.row, random_seed)
 
     @classmethod
     def example_data(
@@ -75,12 +68,16 @@ class Policy(StateApproximator, Actor):
         row = _over_actions(env, proba_dist).default_priors
         return example_for(env, observation_preprocessor, row, batch_size, random_seed)
 
+    def act(self, S: Batch) -> tuple[Batch, jax.Array]:
+        """Draw an action for each of a batch of observations. Gives ``(A, logP)``."""
+        return self.batch(S, True)
+
 
 def _over_actions(env: Any, dist: Any) -> Distribution:
     return ProbaDist(space_of(env, "action")) if dist is None else as_distribution(dist)
 
 
-class ValueBasedPolicy(Actor):
+class ValueBasedPolicy(StateDistribution):
     """A categorical policy whose logits follow from action values and one number."""
 
     _number: str  # the name of that number's field
@@ -94,8 +91,14 @@ class ValueBasedPolicy(Actor):
         self.proba_dist = CategoricalDist(q.action_space)
         self._seed_from(q, "policy")
 
+    act = Policy.act
+
     @property
-    def observation_preprocessor(self) -> Preprocessor:  # type: ignore[override]
+    def _normalizer(self) -> ObservationNormalizer | None:
+        return self.q._normalizer
+
+    @property
+    def observation_preprocessor(self) -> Preprocessor:
         """That of ``q``."""
         return self.q.observation_preprocessor
 
@@ -107,7 +110,9 @@ class ValueBasedPolicy(Actor):
     @property
     def params(self) -> PyTree:
         """The policy's number by its name, and the weights of the value function as ``"q"``."""
-        return {self._number: getattr(self, self._number), "q": self.q.params}
+        return watched(
+            self, self._number, {self._number: getattr(self, self._number), "q": self.q.params}
+        )
 
     @params.setter
     def params(self, params: PyTree) -> None:
@@ -139,6 +144,9 @@ class ValueBasedPolicy(Actor):
         raise NotImplementedError
 
 
+Actor = Policy | ValueBasedPolicy
+
+
 class EpsilonGreedy(ValueBasedPolicy):
     """Takes a random action with probability ``epsilon``, and otherwise one of the highest value.
 
@@ -155,7 +163,7 @@ class EpsilonGreedy(ValueBasedPolicy):
     [0.05, 0.85, 0.05, 0.05]
     """
 
-    epsilon = Number(0, 1)
+    epsilon = InParams(0, 1)
     _number = "epsilon"
 
     def __init__(self, q: Any, epsilon: float = 0.1) -> None:
@@ -180,7 +188,7 @@ class BoltzmannPolicy(ValueBasedPolicy):
     [0.0, 2.0, 0.0, 0.0]
     """
 
-    temperature = Number(1e-30)
+    temperature = InParams(1e-30)
     _number = "temperature"
 
     def __init__(self, q: Any, temperature: float = 0.02) -> None:

@@ -7,13 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box, Space
 
-from coaxlike._checks import is_traced
-from coaxlike.approximators.examples import space_of
+from coaxlike._base.checks import is_traced
 from coaxlike.approximators.heads import first_row
 from coaxlike.core.methods import compiled
 from coaxlike.core.seeding import Seeded
 from coaxlike.ops.batching import common_size
-from coaxlike.ops.spaces import check_space, map_space
+from coaxlike.ops.spaces import check_space, map_space, space_of
 from coaxlike.proba_dists import ProbaDist
 from coaxlike.typing import Action, Batch, Key, Observation, PyTree
 

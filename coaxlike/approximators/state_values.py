@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 
+from coaxlike.approximators.base import Approximator
 from coaxlike.approximators.examples import ExampleData
 from coaxlike.approximators.heads import (
     ScalarHead,
@@ -13,14 +14,20 @@ from coaxlike.approximators.heads import (
     first_row,
     value_distribution,
 )
-from coaxlike.approximators.of_states import StateApproximator, StateDistribution, example_for
+from coaxlike.approximators.of_states import (
+    StateDistribution,
+    build_on_states,
+    evaluate,
+    example_for,
+    read_output,
+)
 from coaxlike.core.methods import compiled
 from coaxlike.ops.arguments import as_count
 from coaxlike.proba_dists.base import ValueDistribution
 from coaxlike.typing import Batch, Observation, Preprocessor
 
 
-class V(StateApproximator):
+class V(Approximator):
     """A state-value function :math:`v(s)`.
 
     Args:
@@ -40,6 +47,8 @@ class V(StateApproximator):
     3.0
     """
 
+    _evaluate = evaluate
+
     def __init__(
         self,
         func: Callable[..., Any],
@@ -49,7 +58,7 @@ class V(StateApproximator):
         random_seed: Any = None,
     ) -> None:
         self.value_transform = as_value_transform(value_transform)
-        self._build_for(func, env, observation_preprocessor, ScalarHead.row, random_seed)
+        build_on_states(self, func, env, observation_preprocessor, ScalarHead.row, random_seed)
 
     @classmethod
     def example_data(
@@ -73,10 +82,10 @@ class V(StateApproximator):
     @compiled
     def batch(self, S: Batch) -> jax.Array:
         """The values of a batch of observations. Shape ``(B,)``."""
-        return self._head.value(self._output(self._peek_key(), S))
+        return self._head.value(read_output(self, self._peek_key(), S))
 
 
-class StochasticV(StateApproximator, StateDistribution):
+class StochasticV(Approximator, StateDistribution):
     """A state-value function that predicts the distribution of the return.
 
     Calling it draws a return, and :meth:`mean` gives the value.
@@ -116,7 +125,7 @@ class StochasticV(StateApproximator, StateDistribution):
         self.value_transform = as_value_transform(value_transform)
         self.value_range, self._num_bins = value_range, as_count(num_bins, "num_bins")
         self.proba_dist = value_distribution(value_range, num_bins, value_transform)
-        self._build_for(func, env, observation_preprocessor, self._head.row, random_seed)
+        build_on_states(self, func, env, observation_preprocessor, self._head.row, random_seed)
 
     @classmethod
     def example_data(

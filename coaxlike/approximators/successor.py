@@ -9,14 +9,16 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from coaxlike.approximators.action_values import ActionValues, Q, StochasticQ
-from coaxlike.approximators.features import agree, postprocess, preprocess, variates_as_features
+from coaxlike.approximators.features import agree, postprocess, variates_as_features
 from coaxlike.approximators.heads import ScalarHead
 from coaxlike.approximators.state_values import StochasticV, V
 from coaxlike.approximators.transition_models import StochasticTransitionModel, TransitionModel
-from coaxlike.core.fields import Number
+from coaxlike.approximators.views import InParams, watched
 from coaxlike.core.methods import compiled
+from coaxlike.core.packing import check_same_shapes
+from coaxlike.normalizers import ObservationNormalizer
+from coaxlike.ops.weights import masked_sum
 from coaxlike.proba_dists.base import Distribution
-from coaxlike.proba_dists.categorical import masked_sum
 from coaxlike.typing import Batch, Key, PyTree
 
 
@@ -44,7 +46,7 @@ class SuccessorStateQ(ActionValues):
     4.0
     """
 
-    gamma = Number(0, 1)
+    gamma = InParams(0, 1)
 
     def __init__(
         self,
@@ -78,7 +80,25 @@ class SuccessorStateQ(ActionValues):
     @property
     def params(self) -> PyTree:  # type: ignore[override]
         """The weights of ``v``, ``p`` and ``r``, and ``gamma``, by those names."""
-        return {"v": self.v.params, "p": self.p.params, "r": self.r.params, "gamma": self.gamma}
+        gamma = self.gamma
+        return watched(
+            self,
+            "gamma",
+            {"v": self.v.params, "p": self.p.params, "r": self.r.params, "gamma": gamma},
+        )
+
+    @params.setter
+    def params(self, params: PyTree) -> None:
+        if not isinstance(params, dict) or params.keys() != {"v", "p", "r", "gamma"}:
+            raise TypeError("params must be a dict with the keys 'v', 'p', 'r' and 'gamma'")
+        for name in "vpr":
+            check_same_shapes(f"params[{name!r}]", getattr(self, name).params, params[name])
+        self.gamma = params["gamma"]
+        self.v.params, self.p.params, self.r.params = params["v"], params["p"], params["r"]
+
+    @property
+    def _normalizer(self) -> ObservationNormalizer | None:
+        return self.v._normalizer
 
     @property
     def function_state(self) -> PyTree:  # type: ignore[override]
@@ -87,11 +107,11 @@ class SuccessorStateQ(ActionValues):
 
     def observation_preprocessor(self, rng: Key, S: Batch) -> Batch:  # type: ignore[override]
         """The observations as ``p`` and as ``r`` take them."""
-        return tuple(preprocess(f.observation_preprocessor, rng, S) for f in (self.p, self.r))
+        return tuple(f.observation_preprocessor(rng, S) for f in (self.p, self.r))
 
     def action_preprocessor(self, rng: Key, A: Batch) -> Batch:  # type: ignore[override]
         """The actions as ``p`` and as ``r`` take them."""
-        return tuple(preprocess(f._action_features, rng, A) for f in (self.p, self.r))
+        return tuple(f._action_features(rng, A) for f in (self.p, self.r))
 
     def _variate_features(self, dist: Distribution, X: Batch, key: Key) -> Batch:
         return tuple(f._variate_features(dist, X, key) for f in (self.p, self.r))
@@ -132,9 +152,9 @@ class SuccessorStateQ(ActionValues):
 
         if is_stochastic and isinstance(space, Discrete):
             every = np.arange(space.n) + space.start
-            return preprocess(for_v, key, every), lambda: every, X
+            return for_v(key, every), lambda: every, X
         if is_stochastic:
             return variates_as_features(self.p.proba_dist, X, space, for_v, key), members, None
         if agree(space, for_v, self.p.observation_preprocessor):
             return X, members, None
-        return preprocess(for_v, key, members()), members, None
+        return for_v(key, members()), members, None

@@ -6,9 +6,9 @@ from typing import Any
 
 import jax
 
-from coaxlike._checks import is_eager
+from coaxlike._base.checks import is_eager
 from coaxlike.approximators.action_distributions import ActionDistribution
-from coaxlike.approximators.examples import Examples, ModelTypes, space_of
+from coaxlike.approximators.examples import Examples, ModelTypes
 from coaxlike.approximators.features import postprocess
 from coaxlike.approximators.heads import DistributionHead, as_distribution, first_row, per_action
 from coaxlike.approximators.of_actions import (
@@ -17,7 +17,7 @@ from coaxlike.approximators.of_actions import (
     first_for_each_action,
 )
 from coaxlike.core.methods import compiled
-from coaxlike.core.threefry import key_for
+from coaxlike.ops.spaces import space_of
 from coaxlike.proba_dists import ProbaDist
 from coaxlike.proba_dists.base import Distribution
 from coaxlike.typing import Action, Batch, Key, Observation, Preprocessor
@@ -103,8 +103,7 @@ class TransitionModel(ActionApproximator):
     @compiled
     def _predict(self, S: Batch, A: Batch) -> tuple[Batch, Key]:
         key = self._peek_key()
-        for_later = key_for(self.observation_postprocessor, jax.random.fold_in(key, 1))
-        return self._output(key, S, A), for_later
+        return self._output(key, S, A), jax.random.fold_in(key, 1)
 
 
 class StochasticTransitionModel(ActionDistribution):

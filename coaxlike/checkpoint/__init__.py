@@ -1,6 +1,6 @@
 """Saves an agent or any pytree to one file, from which a run resumes exactly."""
 
-from coaxlike._public import publish
+from coaxlike._base.public import publish
 from coaxlike.checkpoint.folders import load_latest, save_numbered
 from coaxlike.checkpoint.trees import load, read, save
 

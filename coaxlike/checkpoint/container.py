@@ -10,13 +10,13 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
-from coaxlike._atomic import atomic_write
-from coaxlike._blocks import aligned_zeros, blocks, num_bytes
+from coaxlike._io.atomic import atomic_write
+from coaxlike._io.blocks import aligned_zeros, blocks, num_bytes
 
 FilePath = str | os.PathLike[str]
 
@@ -70,10 +70,18 @@ class Stored:
         return array
 
 
-def write_arrays(path: FilePath, arrays: Mapping[str, Any], kinds: Mapping[str, str]) -> None:
-    """Replace a file in one step. An array needs only what :mod:`coaxlike._blocks` does."""
+class Opened(NamedTuple):
+    arrays: dict[str, Stored]
+    notes: dict[str, Any]
+    checksum: int
+
+
+def write_arrays(
+    path: FilePath, arrays: Mapping[str, Any], kinds: Mapping[str, str], notes: Mapping[str, Any]
+) -> None:
+    """Replace a file in one step. An array needs only what :mod:`coaxlike._io.blocks` does."""
     names = sorted(arrays, key=lambda name: -arrays[name].dtype.itemsize)  # keeps each aligned
-    start = _header({name: arrays[name] for name in names}, kinds)
+    start = _header({name: arrays[name] for name in names}, kinds, notes)
     checksum = hashlib.sha256(start)
     with atomic_write(path) as file:
         file.write(start)
@@ -88,9 +96,11 @@ def write_arrays(path: FilePath, arrays: Mapping[str, Any], kinds: Mapping[str, 
         file.write(checksum.hexdigest().encode())
 
 
-def _header(arrays: Mapping[str, Any], kinds: Mapping[str, str]) -> bytes:
+def _header(arrays: Mapping[str, Any], kinds: Mapping[str, str], notes: Mapping[str, Any]) -> bytes:
     metadata = {"format": _FORMAT, "version": str(VERSION), "sha256": _BLANK_CHECKSUM}
-    header: dict[str, Any] = {"__metadata__": {**metadata, "kinds": json.dumps(kinds)}}
+    header: dict[str, Any] = {
+        "__metadata__": {**metadata, "kinds": json.dumps(kinds), "notes": json.dumps(notes)}
+    }
     end = 0
     for name, array in arrays.items():
         if array.dtype.name not in _CODES:
@@ -112,7 +122,7 @@ def _as_bytes(array: np.ndarray) -> Any:
 
 
 @contextmanager
-def open_arrays(path: FilePath) -> Iterator[dict[str, Stored]]:
+def open_arrays(path: FilePath) -> Iterator[Opened]:
     """Check a whole file, and give its arrays, which can be read until the block ends."""
     with open(os.fspath(path), "rb") as file:
         size = os.fstat(file.fileno()).st_size
@@ -142,7 +152,7 @@ def open_arrays(path: FilePath) -> Iterator[dict[str, Stored]]:
             raise BadFileError(f"{file.name} is damaged: its checksum does not match{alternative}")
         if not is_known:
             raise ValueError(f"{file.name} {unknown}")
-        yield arrays
+        yield Opened(arrays, json.loads(metadata.get("notes", "{}")), int(checksum, 16))
 
 
 def _read_start(file: BinaryIO, size: int) -> bytes:

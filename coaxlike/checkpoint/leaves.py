@@ -9,30 +9,20 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental.multihost_utils import process_allgather
 
-from coaxlike._conversion import is_key
+from coaxlike._base.hosts import on_host
 from coaxlike.checkpoint.container import Stored
+from coaxlike.interop.leaves import is_key
 
 _PYTHON = (bool, int, float)
 _KEY = "key:"
 
 
-def gathered(leaf: Any) -> Any:
-    """A leaf that this process can read in full. If it spans processes, all must call this."""
-    if not isinstance(leaf, jax.Array) or leaf.is_fully_addressable or leaf.is_fully_replicated:
-        return leaf
-    if is_key(leaf):
-        data = gathered(jax.random.key_data(leaf))
-        return jax.random.wrap_key_data(data, impl=jax.random.key_impl(leaf))
-    return jnp.asarray(process_allgather(leaf, tiled=True))
-
-
 def encode(name: str, leaf: Any) -> tuple[np.ndarray, str]:
     if is_key(leaf):
-        return np.asarray(jax.random.key_data(leaf)), f"{_KEY}{jax.random.key_impl(leaf)}"
+        return on_host(jax.random.key_data(leaf)), f"{_KEY}{jax.random.key_impl(leaf)}"
     if isinstance(leaf, jax.Array):
-        return np.asarray(leaf), "weak" if leaf.weak_type else "jax"
+        return on_host(leaf), "weak" if leaf.weak_type else "jax"
     if isinstance(leaf, np.ndarray | np.generic):
         return np.asarray(leaf), "numpy" if isinstance(leaf, np.ndarray) else "scalar"
     if isinstance(leaf, _PYTHON):

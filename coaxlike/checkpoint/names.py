@@ -1,33 +1,12 @@
-"""The names of arrays in a file: paths as one writes them in Python, such as ``q.params['w']``.
-
-They are spelled here, and not by ``jax.tree_util.keystr``, so that no release of JAX changes them.
-"""
+"""Looks up the arrays of a file by their paths, such as ``q.params['w']``."""
 
 import ast
 import difflib
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
-from jax.tree_util import GetAttrKey, SequenceKey
-
 _STEP = re.compile(r"""\.?([^.\[]+)|\[('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\]]*)\]""")
-
-
-def join(prefix: str, attribute: str) -> str:
-    return f"{prefix}.{attribute}" if prefix else attribute
-
-
-def extend(name: str, path: Sequence[Any]) -> str:
-    """A name, followed by a JAX key path."""
-    for step in path:
-        if isinstance(step, GetAttrKey):
-            name = join(name, step.name)
-        else:
-            key = step.idx if isinstance(step, SequenceKey) else getattr(step, "key", step)
-            name += f"[{key.item() if isinstance(key, np.generic) else key!r}]"
-    return name
 
 
 def under(prefix: str, named: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,19 +1,47 @@
 """Takes a pytree that may hold components apart into named values, and builds one like it."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import jax
 
-from coaxlike.checkpoint import names
+from coaxlike._rows.contents import HoldsContents
+from coaxlike.core import paths
 from coaxlike.core.component import Component
-from coaxlike.core.graph import build, walk
-from coaxlike.reward_tracing.contents import HoldsContents
+from coaxlike.core.fields import State
+from coaxlike.core.graph import build, slots_of, walk
+from coaxlike.typing import PyTree
 
 _ROOT = "value"  # the name of a tree that is a single array
 
 
-def _is_component(value: Any) -> bool:
+class Field(NamedTuple):
+    """One traced attribute."""
+
+    path: str
+    component: Component
+    name: str
+    kind: State
+    is_linked: bool  # only a link leads to its component
+
+    def read(self) -> PyTree:
+        return self.kind._read(self.component, self.name)
+
+    def map(self, function: Callable[[str, Any], Any], value: PyTree) -> PyTree:
+        """``function(name, leaf)`` over a value of this field."""
+        return jax.tree.map_with_path(
+            lambda key, x: function(paths.extend(self.path, key), x), value
+        )
+
+    def leaves(self) -> dict[str, Any]:
+        return dict(named_leaves(self.path, self.read()))
+
+
+def named_leaves(path: str, tree: PyTree) -> Iterator[tuple[str, Any]]:
+    return ((paths.extend(path, key), leaf) for key, leaf in jax.tree.leaves_with_path(tree))
+
+
+def _is_component(value: object) -> bool:
     return isinstance(value, Component)
 
 
@@ -23,64 +51,60 @@ class Parts:
     Attributes:
         tree: The tree.
         components: All its components.
-        holders: Those that save their own contents, by the path under which these lie. What they
-            keep the contents in is private, and has no path.
+        named: Those that have a path, by it. What a holder keeps its contents in is private.
+        fields: Their traced attributes.
+        holders: Those that save their own contents, by the path under which these lie.
+        loose: The leaves outside every component, with their names.
     """
 
-    def __init__(self, tree: Any) -> None:
+    def __init__(self, tree: PyTree) -> None:
         self.tree = tree
         items, self._structure = jax.tree.flatten_with_path(tree, is_leaf=_is_component)
-        self._items = [(names.extend("", path), item) for path, item in items]
-        roots = {id(item): item for _, item in self._items if _is_component(item)}
-        self._graph, self.components = walk(list(roots.values()))
+        self._items = [(paths.extend("", key), item) for key, item in items]
+        self.loose = [(name or _ROOT, x) for name, x in self._items if not _is_component(x)]
+        roots: dict[int, tuple[str, Component]] = {}
+        for name, item in self._items:
+            if _is_component(item):
+                roots.setdefault(id(item), (name, item))
+        self._graph, nodes = walk([node for _, node in roots.values()])
+        self.components = nodes
 
-        self._paths = {id(item): name for name, item in self._items[::-1] if id(item) in roots}
-        for node, (layout, positions) in zip(self.components, self._graph, strict=True):
-            private = [name.lstrip("_") for name in getattr(type(node), "_holders", ())]
-            for step, i in zip(layout.child_paths, positions, strict=True):
-                if step not in private:
-                    path = names.join(self._paths[id(node)], step)
-                    self._paths.setdefault(id(self.components[i]), path)
+        starts = [name for name, _ in roots.values()]
+        holders = [node for node in nodes if isinstance(node, HoldsContents)]
+        private = {id(getattr(node, name)) for node in holders for name in node._holders}
+        known = paths.component_paths(self._graph, starts)
+        known = {i: path for i, path in known.items() if id(nodes[i]) not in private}
+        owned = paths.component_paths(self._graph, starts, links=False)
+        self.named = {path: nodes[i] for i, path in known.items()}
+        self.fields = [
+            Field(paths.join(known[i], name.lstrip("_")), nodes[i], name, kind, i not in owned)
+            for i, name, kind in slots_of(self._graph)
+            if i in known
+        ]
         self.holders = {
-            names.join(self._paths[id(node)], "contents"): node
-            for node in self.components
+            paths.join(path, "contents"): node
+            for path, node in self.named.items()
             if isinstance(node, HoldsContents)
         }
 
-    def map(self, function: Callable[[str | None, Any], Any]) -> "Parts":
-        """A new tree with the same sharing, of ``function(name, leaf)``. A private name is None."""
+    def leaves(self) -> list[tuple[str, Any]]:
+        """Each leaf that has a name."""
+        inside = (pair for f in self.fields for pair in named_leaves(f.path, f.read()))
+        return [*inside, *self.loose]
 
-        def map_field(node: Component, field: str, value: Any) -> Any:
-            if id(node) not in self._paths:
-                return jax.tree.map(lambda leaf: function(None, leaf), value)
-            name = names.join(self._paths[id(node)], field.lstrip("_"))
-            return jax.tree.map_with_path(
-                lambda path, x: function(names.extend(name, path), x), value
-            )
-
+    def rebuilt(
+        self, for_field: Callable[[Field], PyTree], for_loose: Callable[[str, Any], Any]
+    ) -> "Parts":
+        """A new tree with the same sharing. Its private components are yet to be replaced."""
+        new = {(id(f.component), f.name): for_field(f) for f in self.fields}
+        nodes = self.components
         values = [
-            map_field(node, field, value)
-            for node in self.components
-            for field, value in sorted(node._values().items())
+            new.get((id(nodes[i]), name), nodes[i]._traced[name])
+            for i, name, _ in slots_of(self._graph)
         ]
-        twins = dict(zip(map(id, self.components), build(self._graph, values), strict=True))
-        return Parts(
-            jax.tree.unflatten(
-                self._structure,
-                [
-                    twins[id(item)] if _is_component(item) else function(name or _ROOT, item)
-                    for name, item in self._items
-                ],
-            )
+        twins = dict(zip(map(id, nodes), build(self._graph, values), strict=True))
+        items = (
+            twins[id(item)] if _is_component(item) else for_loose(name or _ROOT, item)
+            for name, item in self._items
         )
-
-    def leaves(self) -> list[tuple[str | None, Any]]:
-        """Each leaf with its name, in the order in which :meth:`map` visits them."""
-        found: list[tuple[str | None, Any]] = []
-
-        def note(name: str | None, leaf: Any) -> Any:
-            found.append((name, leaf))
-            return leaf
-
-        self.map(note)
-        return found
+        return Parts(jax.tree.unflatten(self._structure, items))

@@ -1,22 +1,28 @@
 """Saving and loading one file."""
 
 import os
+import warnings
+from collections import deque
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-import gymnasium
+import jax
 import numpy as np
 
-from coaxlike._checks import is_eager
+from coaxlike._base.checks import is_eager
 from coaxlike.checkpoint import leaves, names
-from coaxlike.checkpoint.container import FilePath, Stored, open_arrays, write_arrays
+from coaxlike.checkpoint.container import FilePath, open_arrays, write_arrays
+from coaxlike.checkpoint.episodes import gymnasium_envs
 from coaxlike.checkpoint.parts import Parts
-from coaxlike.envs.base import VectorEnv
+from coaxlike.checkpoint.restoring import SEEDS, restore
+from coaxlike.core.agent import Agent
+from coaxlike.core.paths import join
+from coaxlike.core.storage import borrowed
 from coaxlike.errors import TraceError
 
 T = TypeVar("T")
 
-_SEEDS = "@seeds"
+_NUMBER = int | float | np.generic | np.ndarray | jax.Array
 
 
 def save(path: FilePath, agent: Any, *, seeds: Mapping[str, Any] | None = None) -> None:
@@ -36,20 +42,44 @@ def save(path: FilePath, agent: Any, *, seeds: Mapping[str, Any] | None = None) 
     ...     load(f"{folder}/agent.safetensors", like=coaxlike.Agent(best=0.0)).best
     9.5
     """
-    _refuse_trace()
+    refuse_trace()
     if not isinstance(seeds, Mapping | None):
         raise TypeError(f"seeds must be what coaxlike.seeds.capture gave, got {seeds!r}")
-    parts = Parts(agent).map(lambda _, leaf: leaves.gathered(leaf))
-    named = [(name, leaf) for name, leaf in parts.leaves() if name is not None]
-    named += [(f"{_SEEDS}[{name!r}]", np.asarray(state)) for name, state in (seeds or {}).items()]
+    parts = Parts(agent)
+    if logs := [join(path, name) for path, node in parts.named.items() for name in _logs(node)]:
+        warn_of_unsaved(logs)
+    write(path, parts, seeds or {}, {})
+
+
+def write(path: FilePath, parts: Parts, seeds: Mapping[str, Any], notes: dict[str, Any]) -> None:
+    named = parts.leaves() + [(f"{SEEDS}[{k!r}]", np.asarray(x)) for k, x in seeds.items()]
     arrays, kinds = {}, {}
     for name, leaf in named:
         if name in arrays:
             raise ValueError(f"cannot save {name}: two arrays have that path")
         arrays[name], kinds[name] = leaves.encode(name, leaf)
-    for prefix, holder in parts.holders.items():
-        arrays |= {names.join(prefix, name): array for name, array in holder._export().items()}
-    write_arrays(path, arrays, {name: kind for name, kind in kinds.items() if kind != "numpy"})
+    kinds = {name: kind for name, kind in kinds.items() if kind != "numpy"}
+    if envs := gymnasium_envs(parts.named):
+        notes = {**notes, "steps": {name: env._runner.steps for name, env in envs.items()}}
+    with borrowed(parts.components):
+        for prefix, holder in parts.holders.items():
+            arrays |= {join(prefix, name): array for name, array in holder._export().items()}
+        write_arrays(path, arrays, kinds, notes)
+
+
+def _logs(node: object) -> list[str]:
+    """An agent's static parts that hold just numbers: they were empty when it was given them."""
+    parts = vars(node) if isinstance(node, Agent) else {}
+    items = {k: jax.tree.leaves([*x] if isinstance(x, deque) else x) for k, x in parts.items()}
+    return [k for k, xs in items.items() if xs and all(isinstance(x, _NUMBER) for x in xs)]
+
+
+def warn_of_unsaved(paths: list[str]) -> None:
+    warnings.warn(
+        f"A checkpoint does not hold {', '.join(paths)}: it holds only arrays and numbers of a "
+        "fixed form. Keep such state in an array of a fixed size, or save it yourself.",
+        stacklevel=3,
+    )
 
 
 def load(path: FilePath, like: T, *, new_episodes: bool = False) -> T:
@@ -57,7 +87,7 @@ def load(path: FilePath, like: T, *, new_episodes: bool = False) -> T:
 
     The template gives the structure, the sharing, the static attributes and the devices. It is left
     as it was, but for a Gymnasium environment, which both then hold. One from
-    :func:`~coaxlike.envs.from_gymnasium` is reset.
+    :func:`~coaxlike.envs.from_gymnasium` is reset, to episodes that the run has not played.
 
     Args:
         path: A file that :func:`save` wrote.
@@ -77,55 +107,9 @@ def load(path: FilePath, like: T, *, new_episodes: bool = False) -> T:
     Traceback (most recent call last):
     ValueError: ... ['w'] has shape (3,) in the file and (2,) in the template
     """
-    _refuse_trace()
-    template = Parts(like)
-    with open_arrays(path) as arrays:
-        try:
-            restored = _restore(template, arrays)
-        except ValueError as error:
-            raise ValueError(f"{os.fspath(path)} does not fit the template: {error}") from None
-    models = (leaf for _, leaf in template.leaves())
-    restored = restored.map(lambda _, leaf: leaves.placed(leaf, next(models)))
-
-    _leave_episodes(restored.components, new_episodes)
-    return restored.tree
-
-
-def _leave_episodes(components: list[Any], always: bool) -> None:
-    """End the episodes under way, if their environment was not saved."""
-    envs = [node for node in components if isinstance(node, VectorEnv)]
-    on_host = [env for env in envs if env._on_host]
-    attributes = (value for node in components for value in vars(node).values())
-    has_bare = any(isinstance(x, gymnasium.Env | gymnasium.vector.VectorEnv) for x in attributes)
-    if always or on_host or (has_bare and not envs):
-        for node in components:
-            if hasattr(type(node), "_cut_episodes"):
-                node._cut_episodes()
-    for env in on_host:
-        env.reset()
-
-
-def _restore(template: Parts, arrays: dict[str, Stored]) -> Parts:
-    wanted = {name: leaf for name, leaf in template.leaves() if name is not None}
-    for name, leaf in wanted.items():
-        if name not in arrays:
-            raise ValueError(
-                f"the file has no {name}.{names.suggestion(name, set(arrays) - set(wanted))}"
-            )
-        leaves.check_fits(name, arrays[name], leaf)
-    known = (f"{_SEEDS}[", *(f"{prefix}." for prefix in template.holders))
-    if extra := [name for name in arrays if name not in wanted and not name.startswith(known)]:
-        raise ValueError(f"the template has no {min(extra)}")
-
-    restored = template.map(
-        lambda name, leaf: leaf if name is None else leaves.decode(arrays[name])
-    )
-    for prefix, holder in restored.holders.items():
-        try:
-            holder._import(names.under(prefix, arrays))
-        except ValueError as error:
-            raise ValueError(f"at {prefix}, {error}") from None
-    return Parts(restored.tree)  # the holders have new children
+    refuse_trace()
+    with open_arrays(path) as file:
+        return restore(path, file, Parts(like), in_place=False, new_episodes=new_episodes)
 
 
 def read(path: FilePath, name: str = "") -> Any:
@@ -146,14 +130,14 @@ def read(path: FilePath, name: str = "") -> Any:
     ...     read(f"{folder}/agent.safetensors", "params")
     {'linear': {'b': array(1.)}}
     """
-    with open_arrays(path) as arrays:
+    with open_arrays(path) as (arrays, _, _):
         if not (found := names.under(name, arrays)) and name:
             hint = names.suggestion(name, arrays)
             raise ValueError(f"{os.fspath(path)} has no arrays at {name}.{hint}")
         return names.nest({rest: np.asarray(stored) for rest, stored in found.items()})
 
 
-def _refuse_trace() -> None:
+def refuse_trace() -> None:
     if not is_eager():
         raise TraceError(
             "checkpoints are saved and loaded on the host, not under a JAX transform. Do it "

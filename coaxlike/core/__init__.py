@@ -1,6 +1,6 @@
 """The mechanism that lets one object run eagerly and inside JAX transforms. It knows no RL."""
 
-from coaxlike._public import publish
+from coaxlike._base.public import publish
 from coaxlike.core.agent import Maybe
 from coaxlike.core.component import Component
 from coaxlike.core.fields import Number, State

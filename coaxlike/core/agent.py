@@ -7,12 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from coaxlike._checks import is_eager
+from coaxlike._base.checks import is_eager
+from coaxlike.core import programs
 from coaxlike.core.component import Component
 from coaxlike.core.control import Body, run_if, run_loop
-from coaxlike.core.graph import Graph, build, field_paths, leaves_of, walk
+from coaxlike.core.graph import Graph, build, leaves_of, walk
 from coaxlike.core.methods import compiled
 from coaxlike.core.packing import pack, unpack_on_host
+from coaxlike.core.paths import field_paths
 from coaxlike.ops.arguments import as_count
 from coaxlike.ops.batching import common_size
 
@@ -65,8 +67,12 @@ class Agent(Component):
 
     def __getattr__(self, name: str) -> Any:
         if name in self._traced:
+            if programs.tracing:
+                programs.note_read(self, name)
             return self._traced[name]
-        parts = ", ".join(sorted([*vars(self), *self._traced]))
+        if name in self._unread or hasattr(type(self), name):
+            return super().__getattr__(name)  # type: ignore[misc]
+        parts = ", ".join(sorted([*vars(self), *self._unread, *self._traced]))
         raise AttributeError(f"the agent has no part named {name!r}; its parts are: {parts}")
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -78,6 +84,7 @@ class Agent(Component):
         leaves = jax.tree.leaves(value, is_leaf=lambda part: isinstance(part, Component))
         if leaves and all(isinstance(leaf, _ARRAY_LIKE) for leaf in leaves):
             vars(self).pop(name, None)
+            self._unread.pop(name, None)
             return self._set_traced(name, value)
         if any(isinstance(leaf, jax.Array | np.ndarray) for leaf in leaves):
             raise TypeError(
@@ -96,7 +103,8 @@ class Agent(Component):
         """
         if jnp.shape(condition) != ():
             raise ValueError(f"condition must be one bool, got shape {jnp.shape(condition)}")
-        if not isinstance(condition, jax.core.Tracer):
+        # With jit disabled, a scan's values are concrete, yet its results must have one form.
+        if not isinstance(condition, jax.Array if jax.config.jax_disable_jit else jax.core.Tracer):
             return Maybe(function(self), True) if condition else Maybe(None, False)
 
         ran = condition.astype(bool)

@@ -1,9 +1,12 @@
 """The base class of every part that holds arrays."""
 
-from typing import Any, ClassVar, Self
+import threading
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from coaxlike._checks import current_trace, is_eager
+from coaxlike._base.checks import is_eager
+from coaxlike._compat import current_trace
 from coaxlike.core.fields import State
+from coaxlike.core.statics import Memo
 from coaxlike.errors import TraceError
 
 _PLAIN = State()
@@ -18,11 +21,13 @@ class Component:
     - **Children**: other components, also inside lists, tuples and dicts.
     - **Static**: all the rest. Compiled code treats them as constants, and is compiled again when
       one is replaced. Scalars, strings and tuples of them compare by value, all else by identity.
+      An edit to a dict, list, array or record that compiled code has read counts as replacing it.
 
     A component may be changed only under the JAX transform that made it or received it. Any other
     change raises :class:`~coaxlike.errors.TraceError`, because it would be lost or leak a tracer.
 
     >>> import jax.numpy as jnp
+    >>> from coaxlike.core import Number, compiled
     >>> class Average(Component):
     ...     value = State()
     ...     rate = Number(0, 1)
@@ -40,38 +45,49 @@ class Component:
     """
 
     # Slots keep the bookkeeping out of __dict__, which holds just the children and static values.
-    __slots__ = ("__dict__", "__weakref__", "_layout", "_programs", "_trace", "_traced")
-    _fields: ClassVar[dict[str, State]] = {}
+    __slots__ = (
+        *("__dict__", "__weakref__"),
+        *("_derived", "_layout", "_lock", "_memo", "_trace", "_traced", "_unread"),
+    )
+    _derived: dict[str, Any]  # what a field has worked out from its value, until that is replaced
     _layout: Any  # how the graph walk last described this object
-    _programs: dict[Any, Any]  # compiled methods; copies share them, and they die with the last
-    _trace: Any
+    _lock: threading.RLock
+    _memo: Memo
+    _trace: object
     _traced: dict[str, Any]
+    _unread: dict[str, Any]  # under a trace: the editable static attributes, so that reads show
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        attributes = {k: v for base in reversed(cls.__mro__) for k, v in vars(base).items()}
-        cls._fields = {k: v for k, v in attributes.items() if isinstance(v, State)}
+    #: Children that the component only refers to. They get their paths from elsewhere if they can.
+    _links: ClassVar[tuple[str, ...]] = ()
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        return cls._assemble({}, {}, None)
+        return cls._assemble({}, Memo())
 
     @classmethod
-    def _assemble(cls, traced: dict[str, Any], programs: dict[Any, Any], layout: Any) -> Self:
+    def _assemble(cls, traced: dict[str, Any], memo: Memo) -> Self:
         self = object.__new__(cls)
-        object.__setattr__(self, "_traced", traced)
-        object.__setattr__(self, "_programs", programs)
-        object.__setattr__(self, "_layout", layout)
-        object.__setattr__(self, "_trace", current_trace())
+        slots = {"_traced": traced, "_memo": memo, "_trace": current_trace(), "_layout": None}
+        for name, value in dict(slots, _derived={}, _unread={}, _lock=threading.RLock()).items():
+            object.__setattr__(self, name, value)
         return self
 
     @classmethod
     def _field(cls, name: str) -> State:
-        return cls._fields.get(name, _PLAIN)
+        field = getattr(cls, name, None)
+        return field if isinstance(field, State) else _PLAIN
+
+    if not TYPE_CHECKING:  # which would then allow any attribute
+
+        def __getattr__(self, name: str) -> Any:
+            if name == "_unread" or name not in self._unread:
+                return object.__getattribute__(self, name)  # raises again, with its own message
+            self._memo.watch(self._unread[name])
+            return self._unread[name]
 
     def __setattr__(self, name: str, value: Any) -> None:
         self._guard(name)
         object.__setattr__(self, name, value)
-        if name not in self._fields:
+        if name not in self._traced:
             object.__setattr__(self, "_layout", None)
 
     def __delattr__(self, name: str) -> None:
@@ -83,9 +99,12 @@ class Component:
         object.__setattr__(self, "_layout", None)
 
     def _set_traced(self, name: str, value: Any) -> None:
-        if name not in self._traced:
-            object.__setattr__(self, "_layout", None)
+        """The one place where a traced value is replaced."""
+        is_new = name not in self._traced
         self._traced[name] = value
+        self._derived.pop(name, None)
+        if is_new:
+            object.__setattr__(self, "_layout", None)
 
     def _is_writable(self) -> bool:
         return bool(self._trace == current_trace())
@@ -110,11 +129,12 @@ class Component:
 
     def _values(self) -> dict[str, Any]:
         """The traced values, as users see them."""
-        return {name: self._field(name)._read(self._traced, name) for name in list(self._traced)}
+        return {name: self._field(name)._read(self, name) for name in list(self._traced)}
 
     def __copy__(self) -> Self:
-        twin = self._assemble(self._values(), self._programs, None)
+        twin = self._assemble(self._values(), self._memo)
         vars(twin).update(vars(self))
+        twin._unread.update(self._unread)
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
@@ -123,6 +143,9 @@ class Component:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state["static"])
         self._traced.update(state["traced"])
+        for name in dir(type(self)):
+            if name not in self._traced and (field := self._field(name)).default is not ...:
+                setattr(self, name, field._default_for(self))
 
     def __repr__(self) -> str:
         numbers = {k: v for k, v in self._traced.items() if getattr(v, "shape", None) == ()}

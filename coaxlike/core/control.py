@@ -7,9 +7,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from coaxlike._checks import collect_checks, is_collecting
+from coaxlike._base.checks import PASSED, collect_checks, on_failure
 from coaxlike.core.component import Component
-from coaxlike.core.graph import Static, leaves_of, run_on_copies, walk
+from coaxlike.core.graph import Changes, leaves_of, run_on_copies, slots_of, walk, write_back
+from coaxlike.core.statics import Static
 
 
 class Body:
@@ -38,14 +39,14 @@ class _Effect:
     def __init__(
         self, root: Component, function: Callable[..., Any], where: str, *args: Any
     ) -> None:
-        graph, self._nodes = walk([root])
-        names = [(i, name) for i, (layout, _) in enumerate(graph) for name, _ in layout.fields]
-        self._values = dict(zip(names, leaves_of(graph, self._nodes), strict=True))
-        checked = is_collecting()
+        graph, self.nodes = walk([root])
+        names = [(i, name) for i, name, _ in slots_of(graph)]
+        self._values = dict(zip(names, leaves_of(graph, self.nodes), strict=True))
+        failure = on_failure()
 
         @jax.jit  # so that the function is traced once, for its shapes and for its use
         def run(values: list[Any], *args: Any) -> Any:
-            with collect_checks(checked) as verdicts:
+            with collect_checks(failure) as verdicts:
                 outputs = run_on_copies(graph, values, 1, lambda r: function(r, *args), where)
             return *outputs, verdicts
 
@@ -53,27 +54,23 @@ class _Effect:
         self.result, changes, self.verdicts = jax.eval_shape(run, [*self._values.values()], *args)
         self.before = {name: self._values[name] for name in changes}
         for i, name in changes:
-            self._nodes[i]._guard(name)
+            self.nodes[i]._guard(name)
 
-    def __call__(self, changed: dict[Any, Any], *args: Any) -> Any:
+    def __call__(self, changed: Changes, *args: Any) -> Any:
         return self._run([*{**self._values, **changed}.values()], *args)
-
-    def write_back(self, changed: dict[Any, Any]) -> None:
-        for (i, name), value in changed.items():
-            self._nodes[i]._traced[name] = value
 
 
 def run_if(root: Component, condition: jax.Array, function: Callable[..., Any]) -> Any:
     """Call ``function(root)`` if a traced condition holds. Otherwise give zeros."""
     effect = _Effect(root, function, "Agent.when")
 
-    def skip(changed: dict[Any, Any]) -> Any:
-        passed = jax.tree.map(lambda x: jnp.full_like(x, -jnp.inf), effect.verdicts)
+    def skip(changed: Changes) -> Any:
+        passed = jax.tree.map(lambda x: jnp.full_like(x, PASSED), effect.verdicts)
         return jax.tree.map(jnp.zeros_like, effect.result), changed, passed
 
     result, changed, verdicts = jax.lax.cond(condition, effect, skip, effect.before)
     verdicts.enforce()
-    effect.write_back(changed)
+    write_back(effect.nodes, changed)
     return result
 
 
@@ -83,11 +80,11 @@ def run_loop(root: Component, function: Callable[..., Any], xs: Any, length: int
     first = jax.tree.map(lambda x: jnp.asarray(x)[0], args)
     effect = _Effect(root, function, "Agent.repeat or Agent.for_each", *first)
 
-    def step(changed: dict[Any, Any], args: Any) -> Any:
+    def step(changed: Changes, args: Any) -> Any:
         result, changed, verdicts = effect(changed, *args)
         return changed, (result, verdicts)
 
     changed, (results, verdicts) = jax.lax.scan(step, effect.before, args, length)
-    verdicts.over_steps().enforce()
-    effect.write_back(changed)
+    verdicts.worst().enforce()
+    write_back(effect.nodes, changed)
     return results

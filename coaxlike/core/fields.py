@@ -1,14 +1,14 @@
 """The declarations by which a component's class says which of its attributes are traced."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from coaxlike._checks import require
+from coaxlike._base.checks import require
+from coaxlike.core import programs
 
 
 class State:
@@ -20,6 +20,8 @@ class State:
     Args:
         per_device: Whether each device of a data-parallel run has a value of its own, as it does
             of an environment's state. Otherwise all devices hold the same value.
+        default: For a field that the class gains later: its value in an object whose dump or
+            checkpoint is older than the field, or a function from the component to that value.
 
     >>> from coaxlike.core import Component
     >>> class Counter(Component):
@@ -32,9 +34,10 @@ class State:
     """
 
     name: str
+    default: Any = ...
 
-    def __init__(self, *, per_device: bool = False) -> None:
-        self.per_device = per_device
+    def __init__(self, *, per_device: bool = False, default: Any = ...) -> None:
+        self.per_device, self.default = per_device, default
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
@@ -42,35 +45,40 @@ class State:
     def __get__(self, component: Any, owner: type | None = None) -> Any:
         if component is None:
             return self
-        try:
-            return self._read(component._traced, self.name)
-        except KeyError:
-            raise AttributeError(f"{type(component).__name__}.{self.name} is not set") from None
+        if self.name not in component._traced:
+            raise AttributeError(f"{type(component).__name__}.{self.name} is not set")
+        if programs.tracing:
+            programs.note_read(component, self.name)
+        return self._read(component, self.name)
 
     def __set__(self, component: Any, value: Any) -> None:
         component._set_traced(self.name, self._accept(component, value))
 
-    # The rest is how the mechanism moves a value. `held` is a component's dict of traced values.
+    # The rest is how the mechanism moves a value. Only _accept may lead to a write, so that a
+    # thread which reads never undoes what another has written.
 
     def _accept(self, component: Any, value: Any) -> Any:
         """Check an assigned value, and give the form in which to hold it."""
         return value
 
-    def _read(self, held: dict[str, Any], name: str) -> Any:
+    def _default_for(self, component: object) -> Any:
+        return self.default(component) if callable(self.default) else self.default
+
+    def _read(self, component: Any, name: str) -> Any:
         """The value as users see it."""
-        return held[name]
+        return component._traced[name]
 
-    def _as_leaves(self, held: dict[str, Any], name: str) -> Any:
+    def _as_leaves(self, component: Any, name: str) -> Any:
         """The value as a JAX transform sees it."""
-        return self._read(held, name)
+        return self._as_arrays(self._read(component, name))
 
-    def _send(self, held: dict[str, Any], name: str) -> Any:
+    def _as_arrays(self, held: Any) -> Any:
+        """A value in the form in which it is held or read, as arrays."""
+        return held
+
+    def _send(self, component: Any, name: str) -> Any:
         """The value as an argument of an eager call."""
-        return held[name]
-
-    def _settle(self, sent: Any) -> Any:
-        """Inside an eager call: what was sent, once any work left to this call is done."""
-        return sent
+        return self._as_leaves(component, name)
 
     def _open(self, sent: Any) -> Any:
         """Inside an eager call: from what was sent to the value."""
@@ -90,6 +98,7 @@ class Number(State):
     Args:
         low: The least value allowed.
         high: The greatest value allowed. NaN and infinity are never allowed.
+        default: As for :class:`State`.
 
     >>> from coaxlike.core import Component
     >>> class Discount(Component):
@@ -99,8 +108,10 @@ class Number(State):
     ValueError: Discount.gamma must be a finite number in [0, 1], got 2
     """
 
-    def __init__(self, low: float = -math.inf, high: float = math.inf) -> None:
-        super().__init__()
+    def __init__(
+        self, low: float = -math.inf, high: float = math.inf, *, default: Any = ...
+    ) -> None:
+        super().__init__(default=default)
         self.low, self.high = low, high
 
     def _accept(self, component: Any, value: Any) -> Any:
@@ -108,12 +119,9 @@ class Number(State):
             return value
         return checked_number(f"{type(component).__name__}.{self.name}", value, self.low, self.high)
 
-    def _as_leaves(self, held: dict[str, Any], name: str) -> Any:
-        value = held[name]
+    def _as_arrays(self, held: Any) -> Any:
         # JAX takes a 0-d array faster than a NumPy scalar, and a Python float is weakly typed.
-        return np.array(value, np.float32) if type(value) is float else value
-
-    _send = _as_leaves
+        return np.array(held, np.float32) if type(held) is float else held
 
 
 def checked_number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> Any:
@@ -129,45 +137,3 @@ def checked_number(name: str, value: Any, low: float = -math.inf, high: float = 
         ok, ValueError, f"{name} must be a finite number in [{low}, {high}], got {{got}}", number
     )
     return number
-
-
-@jax.tree_util.register_pytree_node_class
-class _Owned:
-    """Marks arrays that nothing but one component refers to."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def tree_flatten(self) -> tuple[tuple[Any], None]:
-        return (self.value,), None
-
-    @classmethod
-    def tree_unflatten(cls, _: None, children: Any) -> "_Owned":
-        return cls(*children)
-
-
-class Storage(State):
-    """Large state that a method declared with ``donating`` overwrites in place.
-
-    Overwriting is safe only while no one else holds the arrays. Any read may hand them to someone
-    (a snapshot of the agent, for one), so the first write after a read works on a copy.
-    """
-
-    def _read(self, held: dict[str, Any], name: str) -> Any:
-        held[name] = self._send(held, name)
-        return held[name]
-
-    def _send(self, held: dict[str, Any], name: str) -> Any:
-        value = held[name]
-        return value.value if type(value) is _Owned else value
-
-    def _give_up(self, held: dict[str, Any], name: str) -> Any:
-        """The value as an argument that the call may overwrite."""
-        value = held[name]
-        return value.value if type(value) is _Owned else _copy(value)
-
-    def _close(self, value: Any) -> Any:
-        return _Owned(value)
-
-
-_copy: Callable[[Any], Any] = jax.jit(lambda tree: jax.tree.map(jnp.copy, tree))

@@ -1,39 +1,18 @@
 """Takes a graph of components apart into a description and traced values, and rebuilds it."""
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
-from coaxlike._checks import is_traced
+from coaxlike._base.checks import is_eager, is_traced
 from coaxlike.core.component import Component
+from coaxlike.core.fields import State
+from coaxlike.core.statics import Static, is_editable
 from coaxlike.errors import TraceError
 
-_BY_VALUE = (type(None), bool, int, float, complex, str, bytes, np.generic)
 _CHILD = object()  # stands where a child was
-
-
-class Static:
-    """A static value. It is held, so that its identity cannot pass to another object."""
-
-    __slots__ = ("token", "value")
-
-    def __init__(self, value: Any) -> None:
-        self.value, self.token = value, _token(value)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Static) and self.token == other.token
-
-    def __hash__(self) -> int:
-        return hash(self.token)
-
-
-def _token(value: Any) -> Any:
-    if isinstance(value, _BY_VALUE):
-        return type(value), repr(value)  # by repr, NaN equals itself and 0.0 differs from -0.0
-    return tuple(map(_token, value)) if type(value) is tuple else id(value)
 
 
 class _Container(NamedTuple):
@@ -86,8 +65,8 @@ class Layout:
         self.fields = tuple((name, node._field(name)) for name in sorted(node._traced))
         self.attributes = attributes
         self.child_paths = tuple(paths)
-        self.programs = node._programs
-        self._key = self.cls, tuple(sorted(node._traced)), tuple(attributes.items())
+        self.memo, self.edits = node._memo, node._memo.count_edits()
+        self._key = self.cls, tuple(sorted(node._traced)), tuple(attributes.items()), self.edits
         self._hash = hash(self._key)
 
     def __eq__(self, other: object) -> bool:
@@ -109,11 +88,12 @@ def _layout(node: Component) -> tuple[Layout, list[Component]]:
             if len(now) != len(contents) or not all(map(operator.is_, now, contents)):
                 break
         else:
-            return layout, known_children
+            if layout.edits == node._memo.count_edits():
+                return layout, known_children
     children: dict[str, Component] = {}
     mutable: list[Any] = []
     attributes = {}
-    for name, value in sorted(vars(node).items()):
+    for name, value in sorted({**node._unread, **vars(node)}.items()):
         if isinstance(value, jax.Array | tuple) and is_traced(value):
             raise TraceError(
                 f"{type(node).__name__}.{name} holds a traced value, but is a static attribute. "
@@ -149,42 +129,50 @@ def walk(roots: Sequence[Component]) -> tuple[Graph, list[Component]]:
 
 def build(graph: Graph, values: Sequence[Any]) -> list[Any]:
     """Make new components with the sharing of the graph, from one value for each traced field."""
-    remaining = iter(values)
+    remaining, is_tracing = iter(values), not is_eager()
     nodes = [
-        layout.cls._assemble({k: next(remaining) for k, _ in layout.fields}, layout.programs, None)
+        layout.cls._assemble({k: next(remaining) for k, _ in layout.fields}, layout.memo)
         for layout, _ in graph
     ]
     for node, (layout, positions) in zip(nodes, graph, strict=True):
         children = (nodes[i] for i in positions)
-        vars(node).update({k: _restore(v, children) for k, v in layout.attributes.items()})
+        for name, described in layout.attributes.items():
+            value = _restore(described, children)
+            is_watched = is_tracing and isinstance(described, Static) and is_editable(value)
+            if is_watched and hasattr(layout.cls, name):  # the class's own would hide it
+                layout.memo.watch(value)
+                is_watched = False
+            (node._unread if is_watched else vars(node))[name] = value
     return nodes
 
 
+def slots_of(graph: Graph) -> list[tuple[int, str, State]]:
+    """Each traced field after its component's position, in the order that :func:`build` takes."""
+    return [(i, *field) for i, (layout, _) in enumerate(graph) for field in layout.fields]
+
+
 def leaves_of(graph: Graph, nodes: Sequence[Component]) -> list[Any]:
-    """The value of each traced field, in the order that :func:`build` takes them."""
-    return [
-        field._as_leaves(node._traced, name)
-        for node, (layout, _) in zip(nodes, graph, strict=True)
-        for name, field in layout.fields
-    ]
+    """The value of each traced field."""
+    return [field._as_leaves(nodes[i], name) for i, name, field in slots_of(graph)]
 
 
-def field_paths(graph: Graph) -> list[str]:
-    """A readable name for each traced field, by a shortest route from the first root."""
-    prefixes = {0: ""}
-    for i, (layout, positions) in enumerate(graph):
-        for path, position in zip(layout.child_paths, positions, strict=True):
-            prefixes.setdefault(position, f"{prefixes[i]}{path}.")
-    return [
-        prefixes[i] + name.lstrip("_")
-        for i, (layout, _) in enumerate(graph)
-        for name, _ in layout.fields
-    ]
+# New values, by the position of the component and the name of the field.
+Changes = dict[tuple[int, str], Any]
+
+
+def write_back(nodes: Sequence[Component], changes: Mapping[tuple[int, str], Any]) -> None:
+    """Give components new values: all of them, even if Ctrl-C comes in between."""
+    try:
+        for (i, name), value in changes.items():
+            nodes[i]._set_traced(name, value)
+    except KeyboardInterrupt:
+        write_back(nodes, changes)
+        raise
 
 
 def run_on_copies(
     graph: Graph, values: Sequence[Any], num_roots: int, function: Callable[..., Any], where: str
-) -> tuple[Any, dict[tuple[int, str], Any]]:
+) -> tuple[Any, Changes]:
     """Call a function on new components built from a graph, and find what it changed.
 
     Returns:
@@ -194,7 +182,7 @@ def run_on_copies(
     nodes = build(graph, values)
     result = function(*nodes[:num_roots])
     _refuse_static_change(graph, nodes, where)
-    names = [(i, name) for i, (layout, _) in enumerate(graph) for name, _ in layout.fields]
+    names = [(i, name) for i, name, _ in slots_of(graph)]
     changes = {}
     for name, value, (old, structure) in zip(names, leaves_of(graph, nodes), before, strict=True):
         new, new_structure = jax.tree.flatten(value)

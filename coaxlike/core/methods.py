@@ -7,15 +7,16 @@ from typing import Any, TypeVar, cast, overload
 
 import jax
 
-from coaxlike._checks import collect_checks, is_eager
+from coaxlike._base.checks import Failure, check_fits_jax, collect_checks, is_eager
+from coaxlike._base.public import made_by, stored
+from coaxlike._base.signals import Uninterrupted
+from coaxlike._compat import eager_compiler_options
 from coaxlike.core.component import Component
-from coaxlike.core.fields import Storage
-from coaxlike.core.graph import Graph, run_on_copies, walk
+from coaxlike.core.graph import Graph, run_on_copies, slots_of, walk, write_back
+from coaxlike.core.programs import Constants, cached_program
+from coaxlike.core.storage import Storage, locked
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-# Bounds the memory of a program that gives a static attribute ever new values.
-_MOST_PROGRAMS = 64
 
 
 @overload
@@ -46,9 +47,10 @@ def compiled(method: Any = None, /, *, static: Sequence[str] = ()) -> Any:
     >>> int(total.value)
     3
     """
+    decorator = functools.partial(compiled, static=static)
     if method is None:
-        return functools.partial(_wrap, static=static, donate=False)
-    return _wrap(method, static=static, donate=False)
+        return decorator
+    return made_by(_wrap(method, static=static, donate=False), decorator, method)
 
 
 def donating(method: F) -> F:
@@ -89,16 +91,7 @@ def _wrap(method: F, static: Sequence[str], donate: bool) -> F:
     return cast(F, call)
 
 
-def cached_program(owner: Component, key: Any, make: Callable[[], Any]) -> Any:
-    """A compiled function that lives as long as a component or any of its copies does."""
-    programs = owner._programs
-    if (program := programs.get(key)) is None:
-        if len(programs) >= _MOST_PROGRAMS:
-            programs.pop(next(iter(programs)), None)
-        program = programs[key] = make()
-    return program
-
-
+@stored  # with these arguments, in the bytecode of a user's compiled method
 def _dispatch(body: Any, args: Sequence[Any], is_static: Sequence[bool], donate: bool) -> Any:
     roots: dict[int, Component] = {}
     arrays: list[Any] = []
@@ -113,60 +106,61 @@ def _dispatch(body: Any, args: Sequence[Any], is_static: Sequence[bool], donate:
             sources.append(("array", len(arrays)))
             arrays.append(arg)
     graph, nodes = walk(list(roots.values()))
+    check_fits_jax(arrays)
 
-    key = body, graph, tuple(sources)
-    program = cached_program(nodes[0], key, lambda: _compile(body, graph, sources, len(roots)))
+    def make(constants: Constants) -> _Program:
+        return _Program(body, graph, sources, len(roots), constants)
 
-    sent: list[Any] = []
-    donated = {}
-    for node, (layout, _) in zip(nodes, graph, strict=True):
-        for name, field in layout.fields:
-            if donate and isinstance(field, Storage):
-                donated[len(sent)] = field._give_up(node._traced, name)
-                sent.append(None)
-            else:
-                sent.append(field._send(node._traced, name))
-    result, changes, verdicts = program(donated, sent, arrays)
-    if verdicts is not None and not donate:
-        verdicts.enforce()
-    for (i, name), value in changes.items():
-        nodes[i]._traced[name] = value
-    return result
+    program = cached_program(nodes[0], (body, graph, tuple(sources)), make)
+    if not program.storage:
+        return program(nodes, arrays, ())
+    with locked(nodes):
+        return program(nodes, arrays, program.storage if donate else ())
 
 
-def _compile(body: Any, graph: Graph, sources: Sequence[tuple[str, Any]], num_roots: int) -> Any:
-    fields = [(i, *field) for i, (layout, _) in enumerate(graph) for field in layout.fields]
+class _Program:
+    """A method as a compiled function of the traced fields of a graph."""
 
-    def program(donated: dict[int, Any], sent: list[Any], arrays: list[Any]) -> Any:
-        def run(*roots: Component) -> Any:
-            pools = {"root": roots, "array": arrays}
-            return body(*(x if kind == "static" else pools[kind][x] for kind, x in sources))
+    def __init__(
+        self,
+        body: Callable[..., Any],
+        graph: Graph,
+        sources: Sequence[tuple[str, Any]],
+        num_roots: int,
+        constants: Constants,
+    ) -> None:
+        self._slots = slots = slots_of(graph)
+        self.storage = [k for k, (*_, field) in enumerate(slots) if isinstance(field, Storage)]
 
-        settled = [field._settle(x) for (*_, field), x in zip(fields, sent, strict=True)]
-        values = [field._open(donated.get(k, settled[k])) for k, (*_, field) in enumerate(fields)]
-        with collect_checks() as verdicts:
-            result, changes = run_on_copies(graph, values, num_roots, run, body.__qualname__)
-        for k, (i, name, field) in enumerate(fields):
-            if (i, name) in changes or k in donated:
-                changes[i, name] = field._close(changes.get((i, name), values[k]))
-            elif settled[k] is not sent[k]:
-                changes[i, name] = settled[k]
-        return result, changes, verdicts if verdicts.complaints else None
+        def program(donated: dict[int, Any], sent: list[Any], arrays: list[Any]) -> Any:
+            def run(*roots: Component) -> Any:
+                pools = {"root": roots, "array": arrays}
+                return body(*(x if kind == "static" else pools[kind][x] for kind, x in sources))
 
-    program.__name__ = body.__name__
-    return jax.jit(program, donate_argnums=0, compiler_options=_compiler_options())
+            values = [field._open(donated.get(k, sent[k])) for k, (*_, field) in enumerate(slots)]
+            with collect_checks(Failure.RAISED) as verdicts, constants.recording():
+                result, changes = run_on_copies(graph, values, num_roots, run, body.__qualname__)
+            for k, (i, name, field) in enumerate(slots):
+                if (i, name) in changes or k in donated:
+                    changes[i, name] = field._close(changes.get((i, name), values[k]))
+            return result, changes, verdicts if verdicts.complaints else None
 
+        program.__name__ = body.__name__
+        self._run = jax.jit(program, donate_argnums=0, compiler_options=eager_compiler_options())
 
-@functools.cache
-def _compiler_options() -> dict[str, Any] | None:
-    """Asks XLA to run a CPU program's operations mostly in turn, if this version can be asked.
-
-    By default it spreads them over threads, and waking a thread takes longer than most operations
-    on a small network do. One large operation still uses every core.
-    """
-    options = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
-    try:
-        jax.jit(lambda: 0, compiler_options=options).lower().compile()
-    except jax.errors.JaxRuntimeError:
-        return None
-    return options
+    def __call__(self, nodes: list[Component], arrays: list[Any], donate: Sequence[int]) -> Any:
+        sent = [field._send(nodes[i], name) for i, name, field in self._slots]
+        if not donate:
+            result, changes, verdicts = self._run({}, sent, arrays)
+            if verdicts is not None:
+                verdicts.enforce()
+            write_back(nodes, changes)
+            return result
+        donated = {}
+        for k in donate:
+            i, name, field = self._slots[k]
+            donated[k], sent[k] = cast(Storage, field)._give_up(nodes[i], name), None
+        with Uninterrupted():
+            result, changes, _ = self._run(donated, sent, arrays)
+            write_back(nodes, changes)
+        return result

@@ -7,8 +7,7 @@ compiled call, and on the host when someone reads it.
 
 import math
 import operator
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,20 +15,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from coaxlike._checks import is_eager
+from coaxlike._base.checks import is_eager
 from coaxlike.core.fields import State
 from coaxlike.typing import PyTree
 
 # Beyond this size, copying a leaf in and out of a vector costs more than passing it alone.
 _LARGEST_PACKED = 8192
-# Up to this many weights, element-wise arithmetic takes less time than a dispatch does.
-_LARGEST_PENDING = 32768
 
 
 class _Plan(NamedTuple):
     structure: Any
     places: tuple[tuple[int, int | None, tuple[int, ...]], ...]  # (array, offset in it, shape)
-    size: int
 
 
 @partial(jax.tree_util.register_dataclass, data_fields=["arrays"], meta_fields=["plan"])
@@ -43,7 +39,8 @@ class _Packed:
         self.seen: tuple[PyTree, list[Any]] | None = None
 
     def remember(self, tree: PyTree) -> None:
-        self.seen = tree, jax.tree.leaves(tree)
+        # A NumPy leaf can change without notice, so it always counts as edited.
+        self.seen = tree, [x if isinstance(x, jax.Array) else None for x in jax.tree.leaves(tree)]
 
     def was_edited(self) -> bool:
         """Whether a reader has changed the tree in place, as in ``params["linear"]["w"] = w``."""
@@ -51,24 +48,6 @@ class _Packed:
             return False
         leaves, structure = jax.tree.flatten(self.seen[0])
         return structure != self.plan.structure or not all(map(operator.is_, leaves, self.seen[1]))
-
-
-@partial(
-    jax.tree_util.register_dataclass,
-    data_fields=["mine", "theirs", "number"],
-    meta_fields=["function"],
-)
-@dataclass(slots=True)
-class _Pending:
-    """The result of :func:`combine`, until the next call or read that needs it works it out."""
-
-    function: Callable[..., Any]
-    mine: _Packed
-    theirs: _Packed
-    number: Any
-
-    def result(self) -> _Packed:
-        return _map_pairs(self.function, self.mine, self.theirs, self.number)
 
 
 def pack(tree: PyTree) -> _Packed:
@@ -83,7 +62,7 @@ def pack(tree: PyTree) -> _Packed:
         places.append((list(groups).index(label), offset, leaf.shape))
         group.append(leaf.ravel() if small else leaf)
     arrays = [jnp.concatenate(g) if isinstance(k, str) else g[0] for k, g in groups.items()]
-    return _Packed(_Plan(structure, tuple(places), sum(x.size for x in arrays)), arrays)
+    return _Packed(_Plan(structure, tuple(places)), arrays)
 
 
 def _unpack(packed: _Packed) -> PyTree:
@@ -103,38 +82,36 @@ class Weights(State):
     """State made of many small arrays. An assigned value must fit the one that it replaces."""
 
     def _accept(self, component: Any, value: Any) -> Any:
-        if not all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):
+        if _has_numpy(value):
             value = jax.tree.map(jnp.array, value)  # a NumPy leaf could change without notice
         if (old := component._traced.get(self.name)) is not None:
             check_same_shapes(f"{type(component).__name__}.{self.name}", old, value)
         return value
 
-    def _read(self, held: dict[str, Any], name: str) -> Any:
-        if type(held[name]) is _Pending:
-            with jax.ensure_compile_time_eval():  # the reader may have closed over the component
-                held[name] = held[name].result()
-        value = held[name]
+    def _read(self, component: Any, name: str) -> PyTree:
+        value = component._traced[name]
         if type(value) is not _Packed:
             return value
         if value.seen is None:
-            with jax.ensure_compile_time_eval():
+            with jax.ensure_compile_time_eval():  # the reader may have closed over the component
                 value.remember(_unpack_eagerly(value))
         return value.seen[0]  # type: ignore[index]
 
-    def _send(self, held: dict[str, Any], name: str) -> Any:
-        value = held[name]
-        kind = type(value)
-        if (kind is _Packed and not value.was_edited()) or kind is _Pending or _is_empty(value):
-            return value
-        tree = self._read(held, name)
-        if not jax.tree.leaves(tree):
-            return tree
-        held[name] = packed = _pack_eagerly(tree)
-        packed.remember(tree)
-        return packed
+    def _as_arrays(self, held: Any) -> PyTree:
+        return _unpack_eagerly(held) if type(held) is _Packed else held
 
-    def _settle(self, sent: Any) -> Any:
-        return sent.result() if type(sent) is _Pending else sent
+    def _send(self, component: Any, name: str) -> Any:
+        value = component._traced[name]
+        if (type(value) is _Packed and not value.was_edited()) or _is_empty(value):
+            return value
+        if not jax.tree.leaves(tree := self._read(component, name)):
+            return tree
+        packed = component._derived.get(name)
+        if packed is None or packed.seen[0] is not tree or packed.was_edited():
+            packed = _pack_eagerly(jax.tree.map(jnp.array, tree) if _has_numpy(tree) else tree)
+            packed.remember(tree)
+            component._derived[name] = packed
+        return packed
 
     def _open(self, sent: Any) -> Any:
         return _unpack(sent) if type(sent) is _Packed else sent
@@ -143,63 +120,33 @@ class Weights(State):
         return pack(value) if jax.tree.leaves(value) else value
 
 
-def combine(
-    component: Any,
-    other: Any,
-    names: Sequence[str],
-    function: Callable[..., Any],
-    number: Any,
-    may_wait: bool,
-) -> None:
-    """Replace each weight in some fields by ``function(mine, theirs, number)``, element-wise.
+def side_by_side(names: Sequence[str], *components: Any) -> list[list[PyTree]]:
+    """Some fields of two components, as trees of one form, for arithmetic element by element.
 
-    Such a function gives the same for flat vectors, so an eager call unpacks nothing. If it
-    ``may_wait``, a small network's arithmetic is left to the next call that uses these fields. That
-    saves a dispatch each time, and compiles that call a second time.
+    That gives the same for flat vectors, so an eager call unpacks nothing.
     """
-    component._guard(names[0])
     if is_eager():
-        mine, theirs = _settled(component, names), _settled(other, names)
-        if all(map(_lie_alike, mine, theirs)):
-            for name, first, second in zip(names, mine, theirs, strict=True):
-                if type(first) is _Packed:
-                    component._traced[name] = _Pending(function, first, second, number)
-                    may_wait = may_wait and first.plan.size <= _LARGEST_PENDING
-            if not may_wait:
-                _settled(component, names)
-            return
-    mine, theirs = ([getattr(part, name) for name in names] for part in (component, other))
-    for name, first, second in zip(names, mine, theirs, strict=True):
+        sent = [[part._field(name)._send(part, name) for name in names] for part in components]
+        if all(map(_lie_alike, *sent)):
+            return sent
+    trees = [[getattr(part, name) for name in names] for part in components]
+    for name, first, second in zip(names, *trees, strict=True):
         check_same_shapes(f"other.{name}", first, second)
-    component._traced.update(zip(names, _map_pairs(function, mine, theirs, number), strict=True))
+    return trees
 
 
-def _settled(component: Any, names: Sequence[str]) -> list[Any]:
-    """Some fields as an eager call takes them, after one dispatch for all that are pending."""
-    held = component._traced
-    if pending := {name: held[name] for name in names if type(held[name]) is _Pending}:
-        held.update(_results(pending))
-    return [component._fields[name]._send(held, name) for name in names]
+def _has_numpy(tree: PyTree) -> bool:
+    return not all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree))
 
 
-@jax.jit
-def _results(pending: dict[str, _Pending]) -> dict[str, _Packed]:
-    return {name: value.result() for name, value in pending.items()}
-
-
-def _is_empty(value: Any) -> bool:
+def _is_empty(value: object) -> bool:
     return type(value) is dict and not value
 
 
-def _lie_alike(first: Any, second: Any) -> bool:
+def _lie_alike(first: object, second: object) -> bool:
     if type(first) is _Packed and type(second) is _Packed:
         return first.plan == second.plan
     return _is_empty(first) and _is_empty(second)
-
-
-@partial(jax.jit, static_argnums=0)
-def _map_pairs(function: Callable[..., Any], mine: PyTree, theirs: PyTree, number: Any) -> PyTree:
-    return jax.tree.map(lambda first, second: function(first, second, number), mine, theirs)
 
 
 def unpack_on_host(packed: Any) -> PyTree:
@@ -211,7 +158,6 @@ def unpack_on_host(packed: Any) -> PyTree:
 
 def check_same_shapes(name: str, expected: PyTree, got: PyTree) -> None:
     """Raise a TypeError unless two trees have the same structure and leaves of the same shapes."""
-    expected = expected.mine if type(expected) is _Pending else expected
     if type(expected) is _Packed:
         structure, shapes = expected.plan.structure, [place[2] for place in expected.plan.places]
     else:

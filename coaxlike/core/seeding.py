@@ -7,20 +7,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from coaxlike._compat import encrypt
 from coaxlike.core.component import Component
 from coaxlike.core.fields import State
 from coaxlike.core.methods import compiled
-from coaxlike.core.threefry import encrypt, unrolled_key
-from coaxlike.typing import Key
+from coaxlike.ops.keys import as_default_key, as_key
+from coaxlike.typing import Key, Seed
 
 
-def seed_words(seed: Any) -> Any:
+def seed_words(seed: Seed) -> Any:
     """An integer or a JAX key, concrete or traced, as two uint32 words."""
     if isinstance(seed, int | np.integer) and not isinstance(seed, bool):
         return np.array(divmod(int(seed) % 2**64, 2**32), np.uint32)
     if isinstance(seed, jax.Array) and jnp.issubdtype(seed.dtype, jax.dtypes.prng_key):
         seed = jax.random.key_data(seed)
     if isinstance(seed, jax.Array | np.ndarray):
+        if seed.shape == (4,) and seed.dtype == np.uint32:  # as the generator rbg has
+            return encrypt(seed[:2], seed[2:])
         if seed.shape == (2,) and seed.dtype == np.uint32:
             return seed
         if seed.shape == () and jnp.issubdtype(seed.dtype, jnp.integer):
@@ -31,18 +34,26 @@ def seed_words(seed: Any) -> Any:
     raise TypeError(f"random_seed must be an integer or one JAX key, got {seed!r}")
 
 
-def derive(words: Any, purpose: str) -> Any:
+def derive(words: jax.Array, purpose: str) -> jax.Array:
     """Two words unrelated to the given ones, and to those for any other purpose."""
-    xp: Any = jnp if isinstance(words, jax.core.Tracer) else np
-    salt = np.array([zlib.crc32(purpose.encode())], np.uint32)
-    return xp.concatenate(encrypt(xp.asarray(words)[:, None], salt, ~salt))
+    salt = zlib.crc32(purpose.encode())
+    return encrypt(_one_stream(words), np.array([salt, 2**32 - 1 - salt], np.uint32))
 
 
-def _advance(words: Any) -> Any:
-    xp: Any = jnp if isinstance(words, jax.core.Tracer) else np
-    words = xp.asarray(words)
+def _one_stream(words: jax.Array) -> jax.Array:
+    if words.shape != (2,):
+        raise ValueError(
+            f"this part was built under vmap, and is a sweep of {words.shape[:-1]} lanes. Use it "
+            "under vmap, pass sweep_axes to training.run, or take one lane of its agent with "
+            "jax.tree.map(lambda x: x[i], agent)."
+        )
+    return words
+
+
+@jax.jit
+def _advance(words: jax.Array) -> jax.Array:
     carry = words[1] == np.uint32(2**32 - 1)
-    return words + xp.where(np.array([False, True]) | carry, np.uint32(1), np.uint32(0))
+    return words + jnp.where(np.array([False, True]) | carry, np.uint32(1), np.uint32(0))
 
 
 class Seeded(Component):
@@ -54,34 +65,32 @@ class Seeded(Component):
 
     _key = State(per_device=True)
     _random_seed: int | None
+    _was_given_seed = True
 
-    def _seed(self, random_seed: Any, purpose: str) -> None:
+    def _seed(self, random_seed: Seed, purpose: str) -> None:
         """Start the stream. Parts of different purposes get unrelated streams from one seed."""
+        self._was_given_seed = random_seed is not None
         if random_seed is None:
             random_seed = np.random.randint(2**31)
-        self._key = jnp.asarray(derive(seed_words(random_seed), purpose))
+        self._key = derive(seed_words(random_seed), purpose)
         self._random_seed = int(random_seed) if isinstance(random_seed, int | np.integer) else None
 
     def _seed_from(self, parent: "Seeded", purpose: str) -> None:
         """Start the stream from another's, which moves on so that its next child differs."""
-        self._key = jnp.asarray(derive(parent._key, purpose))
-        self._random_seed = parent._random_seed
+        self._key = derive(parent._key, purpose)
+        self._random_seed, self._was_given_seed = parent._random_seed, parent._was_given_seed
         if parent._is_writable():
-            parent._key = jnp.asarray(_advance(parent._key))
-
-    def _initial_key(self) -> Key:
-        """A key for use in a constructor, where making a typed key would cost a compilation."""
-        return derive(self._key, "initial")
+            parent._key = _advance(parent._key)
 
     def _next_key(self) -> Key:
         """Take a key from the stream. For use inside compiled methods."""
-        words = jnp.asarray(self._key)
+        words = _one_stream(self._key)
         self._key = _advance(words)
-        return unrolled_key(words)
+        return as_key(words)
 
     def _peek_key(self) -> Key:
         """A key that the stream will not give, for calls that must write nothing."""
-        return unrolled_key(~jnp.asarray(self._key))
+        return as_key(~_one_stream(self._key))
 
     @property
     def random_seed(self) -> int | None:
@@ -90,9 +99,9 @@ class Seeded(Component):
 
     @property
     def rng(self) -> Key:
-        """A new random key each time that it is read."""
+        """A new random key each time that it is read: a raw one, where JAX's settings allow."""
         return self._draw_key()
 
     @compiled
     def _draw_key(self) -> Key:
-        return jax.random.key_data(jax.random.fold_in(self._next_key(), 0))
+        return as_default_key(jax.random.fold_in(self._next_key(), 0))

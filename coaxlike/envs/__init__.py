@@ -1,6 +1,6 @@
 """Environments, behind one interface that always gives the true successor of a step."""
 
-from coaxlike._public import publish
+from coaxlike._base.public import publish
 from coaxlike.envs.base import VectorEnv
 from coaxlike.envs.catalogue import make
 from coaxlike.envs.connect_four import ConnectFourEnv

@@ -7,13 +7,12 @@ import jax
 import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space
 
-from coaxlike._checks import require
+from coaxlike._base.checks import require
+from coaxlike._base.public import _rebuild
 from coaxlike.core.component import Component
 from coaxlike.envs.outcome import Outcome
 from coaxlike.ops.spaces import map_space
 from coaxlike.typing import Batch
-
-_UNPUBLISHED: dict[str, Any] = {}
 
 
 class VectorEnv(Component, ABC):
@@ -69,23 +68,10 @@ class VectorEnv(Component, ABC):
     def close(self) -> None:
         """Release whatever the environments hold, such as processes."""
 
-    @staticmethod  # cloudpickle would store a classmethod's bytecode
-    def _blank(name: str) -> Any:
-        kind = _UNPUBLISHED[name]
-        return kind.__new__(kind)
-
-
-class Unpublished:
-    """A private class that pickles by its bare name, so that its file can move."""
-
-    __slots__ = ()
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        _UNPUBLISHED[cls.__name__] = cls
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return VectorEnv._blank, (type(self).__name__,), self.__getstate__()
+    @staticmethod
+    def _blank(name: str) -> object:
+        """Dumps of format 1 may call this to make the classes that have no public name."""
+        return _rebuild("", name)
 
 
 def checked_actions(space: Space, A: Batch, num_envs: int, xp: Any) -> Batch:
@@ -109,11 +95,22 @@ def checked_actions(space: Space, A: Batch, num_envs: int, xp: Any) -> Batch:
 def _is_action(space: Box | Discrete | MultiBinary | MultiDiscrete, A: Any) -> Any:
     if isinstance(space, Discrete | MultiDiscrete):
         size = space.n if isinstance(space, Discrete) else space.nvec
-        ok = (space.start <= A) & (space.start + size > A)
+        low = np.asarray(space.start, np.int64)  # in the space's own dtype, the end could wrap
+        ok = _between(low, np.asarray(low + np.asarray(size, np.int64) - 1), A)
     elif isinstance(space, MultiBinary):
         ok = (A == 0) | (A == 1)
     elif space.low.dtype.kind == "f":
         return A == A  # only NaN: what lies out of bounds is the environment's to clip
     else:
-        ok = (space.low.astype(float) <= A) & (space.high.astype(float) >= A)  # int64 would wrap
+        ok = _between(space.low, space.high, A)
     return ok if A.dtype.kind in "biu" else ok & (A % 1 == 0)
+
+
+def _between(low: np.ndarray, high: np.ndarray, A: Any) -> Any:
+    if not isinstance(A, np.ndarray):  # in JAX's 32 bits, a wider bound would wrap
+        low, high, A = (
+            low[None].astype(np.float32),
+            high[None].astype(np.float32),
+            A.astype(np.float32),
+        )
+    return (low <= A) & (high >= A)

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
+from coaxlike._base.public import stored
 from coaxlike.core.fields import Number
-from coaxlike.envs.base import Unpublished
 from coaxlike.envs.dynamics import Dynamics
 from coaxlike.typing import Key
 
@@ -31,10 +31,10 @@ def _wrap(angle: jax.Array) -> jax.Array:
     return angle - math.tau * jnp.round(angle / math.tau)
 
 
-class CartPole(Unpublished, Dynamics):
+@stored
+class CartPole(Dynamics):
     """Barto, Sutton and Anderson 1983. The state is the observation."""
 
-    _takes_unrolled_keys = True
     _MAX_X, _MAX_ANGLE = 2.4, math.radians(12)
 
     def __init__(self, *, sutton_barto_reward: bool = False) -> None:
@@ -63,10 +63,10 @@ class CartPole(Unpublished, Dynamics):
         return state, state, reward, fallen
 
 
-class Pendulum(Unpublished, Dynamics):
+@stored
+class Pendulum(Dynamics):
     """A rod of unit mass and length. The state is its angle from upright, and its spin."""
 
-    _takes_unrolled_keys = True
     g = Number()
 
     def __init__(self, *, g: float = 10.0) -> None:
@@ -90,10 +90,10 @@ class Pendulum(Unpublished, Dynamics):
         return jnp.stack([jnp.cos(state[0]), jnp.sin(state[0]), state[1]])
 
 
-class Acrobot(Unpublished, Dynamics):
+@stored
+class Acrobot(Dynamics):
     """As in Sutton and Barto's book. The state is the two joints' angles, then their spins."""
 
-    _takes_unrolled_keys = True
     _MAX_SPINS = np.array([4 * np.pi, 9 * np.pi], np.float32)
 
     def __init__(self) -> None:
@@ -130,10 +130,10 @@ class Acrobot(Unpublished, Dynamics):
         return jnp.stack([cos[0], sin[0], cos[1], sin[1], state[2], state[3]])
 
 
-class MountainCar(Unpublished, Dynamics):
+@stored
+class MountainCar(Dynamics):
     """Moore 1990. The state is the observation: position and velocity."""
 
-    _takes_unrolled_keys = True
     goal_velocity = Number()
 
     def __init__(self, *, goal_velocity: float = 0.0) -> None:

@@ -7,7 +7,8 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box
 
-from coaxlike._extras import import_extra
+from coaxlike._base.extras import import_extra
+from coaxlike._base.public import stored
 
 
 def make_dmc(
@@ -48,6 +49,7 @@ def make_dmc(
     return gymnasium.make(spec)
 
 
+@stored
 class ControlSuiteEnv(gymnasium.Env):
     """What :func:`make_dmc` wraps in a time limit."""
 

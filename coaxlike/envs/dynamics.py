@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -44,9 +44,6 @@ class Dynamics(Component, ABC):
     observation_space: Space
     action_space: Space
     max_episode_steps: int | None = None
-
-    # Loop-free keys are faster for a draw or two, but jax.random.poisson, for one, refuses them.
-    _takes_unrolled_keys: ClassVar[bool] = False
 
     @abstractmethod
     def reset(self, key: Key) -> tuple[PyTree, Observation]:

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Discrete
 
+from coaxlike._base.public import stored
 from coaxlike.core.fields import Number, checked_number
-from coaxlike.envs.base import Unpublished
 from coaxlike.envs.dynamics import Dynamics
 from coaxlike.typing import Key
 
@@ -20,10 +20,10 @@ _MAPS = {
 _MOVES = np.array([(0, -1), (1, 0), (0, 1), (-1, 0)])  # left, down, right and up
 
 
-class FrozenLake(Unpublished, Dynamics):
+@stored
+class FrozenLake(Dynamics):
     """A grid of Start, Frozen, Hole and Goal tiles. The state is the tile's number, row by row."""
 
-    _takes_unrolled_keys = True
     success_rate = Number(0, 1)
 
     def __init__(

@@ -5,8 +5,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from coaxlike._checks import is_eager, is_traced
-from coaxlike.envs.base import Unpublished, VectorEnv, checked_actions
+from coaxlike._base.checks import is_eager, is_traced
+from coaxlike._base.public import stored
+from coaxlike.envs.base import VectorEnv, checked_actions
 from coaxlike.envs.outcome import Outcome
 from coaxlike.envs.runners import Runner, SingleRunner, VectorRunner
 from coaxlike.errors import TraceError
@@ -31,7 +32,7 @@ def from_gymnasium(env: Any, *, num_envs: int | None = None, seed: Any = None) -
     >>> env.step([0, 1]).S_next.shape
     (2, 4)
     """
-    seed = _checked_seed(seed)
+    seed = checked_seed(seed)
     size = None if num_envs is None else as_count(num_envs, "num_envs")
     runner: Runner
     if isinstance(env, str):
@@ -48,10 +49,12 @@ def from_gymnasium(env: Any, *, num_envs: int | None = None, seed: Any = None) -
             "id, or a gymnasium.vector.SyncVectorEnv of that size."
         )
     runner.reset(seed)
+    runner.seed = seed
     return GymnasiumEnv(runner)
 
 
-class GymnasiumEnv(Unpublished, VectorEnv):
+@stored
+class GymnasiumEnv(VectorEnv):
     """What :func:`from_gymnasium` returns. Stepping changes only the runner, which is static."""
 
     _on_host = True
@@ -69,6 +72,7 @@ class GymnasiumEnv(Unpublished, VectorEnv):
     @property
     def observation(self) -> Batch:
         _refuse_trace("be observed")
+        self._runner.check_whole()
         return self._runner.observation
 
     def step(self, A: Batch) -> Outcome:
@@ -78,15 +82,25 @@ class GymnasiumEnv(Unpublished, VectorEnv):
 
     def reset(self, seed: Any = None) -> Batch:
         _refuse_trace("be reset")
-        self._runner.reset(_checked_seed(seed))
+        self._runner.reset(checked_seed(seed))
         return self._runner.observation
 
     def close(self) -> None:
-        for env in self._runner.envs:
-            env.close()
+        self._runner.close()
+
+    def _resume(self, steps: int, salt: int) -> None:
+        """Start episodes that a run with this seed has not played, and alike in each process."""
+        runner = self._runner
+        runner.reset(None if runner.seed is None else scrambled(runner.seed, salt))
+        runner.steps = steps
 
     def __repr__(self) -> str:
         return f"VectorEnv({self._runner.envs[0]}, num_envs={self.num_envs})"
+
+
+def scrambled(*numbers: int) -> int:
+    """A seed far from that for other numbers. Near ones overlap: copy ``i`` gets ``seed + i``."""
+    return int(np.random.SeedSequence(numbers).generate_state(1)[0] >> 2)
 
 
 def _trace_error(what: str) -> TraceError:
@@ -101,7 +115,7 @@ def _refuse_trace(what: str) -> None:
         raise _trace_error(what)
 
 
-def _checked_seed(seed: Any) -> int | None:
+def checked_seed(seed: Any) -> int | None:
     if is_traced(seed):
         raise _trace_error("take a traced seed")
     if seed is None:

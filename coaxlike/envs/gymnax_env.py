@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
-from coaxlike._checks import is_traced
+from coaxlike._base.checks import is_traced
+from coaxlike._base.public import stored
 from coaxlike.core.fields import State
-from coaxlike.envs.base import Unpublished, VectorEnv
+from coaxlike.envs.base import VectorEnv
 from coaxlike.envs.dynamics import Dynamics, conform
 from coaxlike.envs.jax_env import JaxEnv
 from coaxlike.errors import TraceError
@@ -44,7 +45,8 @@ def from_gymnax(env: Any, params: Any = None, num_envs: int = 1, *, seed: Any = 
     return JaxEnv(dynamics, num_envs, seed, dynamics.max_episode_steps)
 
 
-class Gymnax(Unpublished, Dynamics):
+@stored
+class Gymnax(Dynamics):
     """A gymnax environment with its parameters."""
 
     # Only the parameters that are swept are traced: an environment may use another as a shape.

@@ -7,21 +7,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from coaxlike._checks import is_eager
+from coaxlike._base.checks import is_eager
+from coaxlike._base.public import stored
 from coaxlike.core.fields import State
 from coaxlike.core.methods import compiled
 from coaxlike.core.seeding import Seeded
-from coaxlike.core.threefry import stock_key, unrolled_key
-from coaxlike.envs.base import Unpublished, VectorEnv, checked_actions
+from coaxlike.envs.base import VectorEnv, checked_actions
 from coaxlike.envs.dynamics import Dynamics, check_dynamics, checked_reset
 from coaxlike.envs.outcome import Outcome
 from coaxlike.ops.arguments import as_count
+from coaxlike.ops.keys import as_key
 from coaxlike.typing import Batch, Key
 
 _STRIDE = np.uint32(0x9E3779B9)  # odd, so that its multiples are distinct
 
 
-class JaxEnv(Unpublished, VectorEnv, Seeded):
+@stored
+class JaxEnv(VectorEnv, Seeded):
     """What :func:`make` and :func:`from_gymnax` return."""
 
     _state = State(per_device=True)
@@ -45,7 +47,8 @@ class JaxEnv(Unpublished, VectorEnv, Seeded):
 
     @property
     def num_envs(self) -> int:
-        return int(self._episode_length.shape[-1])  # a sweep puts its own axes in front
+        # A sweep puts its own axes in front. Only the shape is read, so a closure may ask for it.
+        return int(self._traced["_episode_length"].shape[-1])
 
     @property
     def observation(self) -> Batch:
@@ -53,10 +56,10 @@ class JaxEnv(Unpublished, VectorEnv, Seeded):
 
     def reset(self, seed: Any = None) -> Batch:
         if seed is not None:
-            recorded = self._random_seed
+            recorded = self._random_seed, self._was_given_seed
             self._seed(seed, "environment")
             if not is_eager():  # it is static, and the carry of a scan may not change
-                self._random_seed = recorded
+                self._random_seed, self._was_given_seed = recorded
         self._restart()
         return self._observation
 
@@ -86,13 +89,10 @@ class JaxEnv(Unpublished, VectorEnv, Seeded):
         Distinct Threefry keys give unrelated draws, so they need no hashing: the stream counts in
         its low word, and the environments in the high word.
         """
-        words = jax.random.key_data(self._next_key())
+        words = jax.random.key_data(self._next_key())[None]
         offsets = np.zeros((2, self.num_envs, 2), np.uint32)
         offsets[..., 0] = _STRIDE * np.arange(1, offsets.size // 2 + 1).reshape(2, -1) % 2**32
-        for_step, for_reset = (unrolled_key(words + offset) for offset in offsets)
-        if self.dynamics._takes_unrolled_keys:
-            return for_step, for_reset
-        return stock_key(for_step), stock_key(for_reset)
+        return as_key(words + offsets[0]), as_key(words + offsets[1])
 
     def __repr__(self) -> str:
         return f"VectorEnv({type(self.dynamics).__name__}, num_envs={self.num_envs})"

@@ -2,6 +2,9 @@
 
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
+
 from coaxlike.typing import Batch
 
 
@@ -38,3 +41,13 @@ class Outcome(NamedTuple):
     def done(self) -> Any:
         """Whether the episode ended, in either way. Its return and length are then final."""
         return self.terminated | self.truncated
+
+
+def episode_starts(lengths: jax.Array, sees_lengths: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Which steps say that they start an episode, and whether that can be believed by now.
+
+    An ``Outcome`` made by hand may hold anything as its ``episode_length``, such as ones.
+    """
+    if jnp.shape(lengths) != sees_lengths.shape or jnp.result_type(lengths).kind not in "iu":
+        return jnp.zeros_like(sees_lengths), sees_lengths
+    return lengths == 1, sees_lengths | (lengths > 1)

@@ -4,6 +4,7 @@ A runner keeps nothing that an environment returned unless it is frozen, because
 may write its next observation into the same array.
 """
 
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -13,18 +14,29 @@ import numpy as np
 from gymnasium.spaces import Dict, Discrete, Space, Tuple
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from coaxlike._env_attrs import get_env_attr
-from coaxlike._transitions import is_frozen
-from coaxlike.envs.base import Unpublished
+from coaxlike._base.env_attrs import get_env_attr
+from coaxlike._base.public import stored
+from coaxlike._base.transitions import is_frozen
 from coaxlike.envs.outcome import Outcome
 from coaxlike.ops.spaces import check_space, map_space
 from coaxlike.typing import Batch, SpaceElement
 
+_resetting: "weakref.WeakSet[VectorRunner]" = weakref.WeakSet()
 
-class Runner(Unpublished, ABC):
+
+def rows_in_play(S: Batch) -> np.ndarray | None:
+    """If a batch is some runner's ``observation``, the rows whose next step is not a reset."""
+    runners = (runner for runner in list(_resetting) if runner.observation is S)
+    return next((~runner.resetting for runner in runners), None)
+
+
+class Runner(ABC):
     """The mutable state of a batch of Gymnasium environments, out of the graph walk's sight."""
 
     observation: Batch
+    seed: int | None = None
+    steps = 0  # of the whole run, so that a resumed one can tell where it is
+    is_broken = False  # a call failed after some of the environments had moved
 
     def __init__(
         self, envs: Sequence[Any], size: int, observation_space: Space, action_space: Space
@@ -35,16 +47,31 @@ class Runner(Unpublished, ABC):
         self.observation_space, self.action_space = observation_space, action_space
 
     def reset(self, seed: int | None) -> None:
-        self.observation = self._reset(seed)
+        self.is_broken = True
+        self.observation, self.is_broken = self._reset(seed), False
         self.returns, self.lengths = np.zeros(self.size), np.zeros(self.size, np.int32)
 
     def step(self, A: Batch) -> Outcome:
+        self.check_whole()
+        self.is_broken = True
         self.observation, S_next, R, terminated, truncated, valid = self._step(A)
         total, length, done = self.returns + R, self.lengths + valid, terminated | truncated
         self.returns, self.lengths = total, length.copy()
         R, total = R.astype(np.float32), total.astype(np.float32)
         self.returns[done] = self.lengths[done] = 0
+        self.is_broken, self.steps = False, self.steps + 1
         return Outcome(S_next, R, terminated, truncated, valid, total, length)
+
+    def check_whole(self) -> None:
+        if self.is_broken:
+            raise gymnasium.error.ResetNeeded(
+                "an earlier call failed part of the way, so it is not known where the environments "
+                "are: call env.reset()"
+            )
+
+    def close(self) -> None:
+        for env in self.envs:
+            env.close()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -65,6 +92,7 @@ class Runner(Unpublished, ABC):
         """Gives the observations to go on from, ``S_next``, ``R`` and the three flags."""
 
 
+@stored
 class SingleRunner(Runner):
     """Steps plain environments one after another, and resets each as soon as it ends."""
 
@@ -83,7 +111,11 @@ class SingleRunner(Runner):
         space, successors, starts = self.observation_space, [], {}
         R, (terminated, truncated) = np.empty(self.size), np.empty((2, self.size), bool)
         for i, (env, a) in enumerate(zip(self.envs, _rows(self.action_space, A), strict=True)):
-            s, r, ended, cut, _ = env.step(a)
+            try:
+                s, r, ended, cut, _ = env.step(a)
+            except Exception:
+                self.is_broken = i > 0  # so that a refused action can be followed by another
+                raise
             R[i : i + 1], terminated[i], truncated[i] = r, ended, cut  # r may have shape (1,)
             successors.append(_keep(space, s))
             if ended or cut:
@@ -100,15 +132,13 @@ class SingleRunner(Runner):
         return map_space(stack, self.observation_space, *rows)
 
 
+@stored
 class VectorRunner(Runner):
     """Steps a Gymnasium vector environment, in any autoreset mode."""
 
     def __init__(self, env: gymnasium.vector.VectorEnv) -> None:
         super().__init__([env], env.num_envs, env.single_observation_space, env.single_action_space)
-        # Before Gymnasium 1.3, vector environments of one class share their metadata.
-        mode = getattr(env.unwrapped, "autoreset_mode", None)
-        mode = mode if isinstance(mode, AutoresetMode) else env.metadata.get("autoreset_mode")
-        self.mode = None if mode is None else AutoresetMode(mode)
+        self.mode = _autoreset_mode(env)
         self.resetting = np.zeros(self.size, bool)  # those whose next step only resets
 
     def time_limits(self) -> Sequence[int | None]:
@@ -124,6 +154,17 @@ class VectorRunner(Runner):
         if not isinstance(env.unwrapped, AsyncVectorEnv) or env.unwrapped.shared_memory:
             self.resetting = np.zeros(self.size, bool)
         return _keep(self.observation_space, env.reset(seed=seed)[0])
+
+    def close(self) -> None:
+        inner = self.envs[0].unwrapped
+        if self.is_broken and isinstance(inner, AsyncVectorEnv) and not inner.closed:
+            for process in inner.processes:  # Gymnasium would wait for an answer from a dead one
+                process.terminate()
+                process.join()
+            for pipe in filter(None, inner.parent_pipes):
+                pipe.close()
+            inner.closed = True
+        super().close()
 
     def _step(self, A: Batch) -> tuple[Any, ...]:
         S, R, terminated, truncated, info = self._step_env(A)
@@ -142,6 +183,7 @@ class VectorRunner(Runner):
                 S = self._with_rows(S, done, self._select(starts, done))
         if self.mode is AutoresetMode.NEXT_STEP:
             self.resetting = done
+            _resetting.add(self)
         return S, S_next, R, terminated, truncated, valid
 
     def _step_env(self, A: Batch) -> tuple[Any, ...]:
@@ -179,6 +221,16 @@ class VectorRunner(Runner):
         return map_space(replace, self.observation_space, S, rows)
 
 
+def _autoreset_mode(env: gymnasium.vector.VectorEnv) -> AutoresetMode | None:
+    inner, mode = env.unwrapped, env.metadata.get("autoreset_mode")
+    # Before Gymnasium 1.3, vector environments of one class share their metadata. So that counts
+    # only where a wrapper has changed it.
+    own = getattr(inner, "autoreset_mode", None)
+    if isinstance(own, AutoresetMode) and mode == inner.metadata.get("autoreset_mode"):
+        return own
+    return None if mode is None else AutoresetMode(mode)
+
+
 class _KeepsFinalObservation:
     """Lighter than a ``gymnasium.Wrapper``, since one is made for each environment on each step."""
 
@@ -202,7 +254,18 @@ def _keep(space: Space, x: Any) -> Any:
 
 
 def _keep_array(space: Space, x: Any) -> np.ndarray:
-    return x if is_frozen(x) and x.dtype == space.dtype else np.array(x, space.dtype)
+    if is_frozen(x) and x.dtype == space.dtype:
+        return x
+    array = np.array(x)
+    if array.dtype == space.dtype:
+        return array
+    with np.errstate(invalid="ignore"):
+        kept = array.astype(space.dtype)
+    if kept.dtype.kind != "f" and (lost := array[kept != array]).size:
+        raise ValueError(
+            f"the environment's observation {lost[0]} does not fit the dtype of {space}"
+        )
+    return kept
 
 
 def _rows(space: Space, A: Batch) -> list[SpaceElement]:

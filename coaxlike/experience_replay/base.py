@@ -5,17 +5,18 @@ from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
+from jax.sharding import Sharding
 
-from coaxlike._checks import is_eager
-from coaxlike._transitions import TransitionBatch
+from coaxlike._base.checks import is_eager, require
+from coaxlike._base.transitions import TransitionBatch
+from coaxlike._rows.allocation import as_size, no_rows
+from coaxlike._rows.contents import Contents, HoldsContents
+from coaxlike._rows.device import DeviceRows
+from coaxlike._rows.host import HostRows
+from coaxlike._rows.ring import LARGEST_WRAPPING_CAPACITY
 from coaxlike.core.seeding import Seeded
 from coaxlike.errors import TraceError
-from coaxlike.experience_replay.device_rows import DeviceRows
-from coaxlike.experience_replay.host_rows import HostRows
-from coaxlike.experience_replay.ring import LARGEST_WRAPPING_CAPACITY
 from coaxlike.ops.arguments import as_array, as_count
-from coaxlike.reward_tracing.allocation import as_size, no_rows
-from coaxlike.reward_tracing.contents import Contents, HoldsContents
 
 
 class ReplayBuffer(HoldsContents, Seeded):
@@ -108,6 +109,22 @@ class ReplayBuffer(HoldsContents, Seeded):
         if type(self._rows) is DeviceRows and self._rows._counts.ndim > 1:
             raise ValueError(f"{call} needs one buffer, got a sweep of them: use buffer.size")
 
+    def _checked_mask(self, batch: TransitionBatch, where: Any) -> Any:
+        """Check the arguments of ``add``, and give ``where`` as ``None`` or a bool for each row."""
+        if not isinstance(batch, TransitionBatch):
+            raise TypeError(f"expected a TransitionBatch, got {type(batch).__name__}")
+        if where is not None:
+            where = on_host_unless_traced(where, "where")
+            if where.dtype != bool:
+                raise TypeError(f"where must hold bools, got {where.dtype}")
+            where = for_each_row(where, batch.batch_size, "where")
+        rows = self._rows
+        if batch.S_next is None and type(rows) is DeviceRows and rows.example.S_next is not None:
+            is_last = on_host_unless_traced(batch.In, "In") == 0
+            message = "batch.S_next may be left out only where an episode has terminated"
+            require(is_last if where is None else is_last | ~where, ValueError, message)
+        return where
+
     def _generator(self) -> np.random.Generator:
         # Made on first use, since the seed may be traced when the buffer is.
         if self._rows.generator is None:
@@ -119,6 +136,14 @@ class ReplayBuffer(HoldsContents, Seeded):
 
     def _restore(self, contents: Contents) -> None:
         self._rows = self._restored_rows(contents)
+
+    def _fill(self, contents: Contents, sharding: Sharding | None) -> None:
+        if type(self._rows) is DeviceRows:
+            self._rows.fill(contents, sharding)
+
+    def _sharding(self) -> Sharding | None:
+        counts = getattr(self._rows, "_counts", None)
+        return counts.sharding if getattr(counts, "committed", False) else None
 
     def _restored_rows(self, contents: Contents) -> Any:
         if (capacity := int(contents["capacity"])) != self._capacity:
@@ -132,18 +157,6 @@ class ReplayBuffer(HoldsContents, Seeded):
                 raise ValueError(f"the saved buffer {saved} allocated, unlike this one")
             template.check_fits(contents)
         return store.restored(capacity, contents, template)
-
-
-def checked_mask(batch: Any, where: Any) -> Any:
-    """Check the arguments of ``add``, and give ``where`` as ``None`` or a bool for each row."""
-    if not isinstance(batch, TransitionBatch):
-        raise TypeError(f"expected a TransitionBatch, got {type(batch).__name__}")
-    if where is None:
-        return None
-    where = on_host_unless_traced(where, "where")
-    if where.dtype != bool:
-        raise TypeError(f"where must hold bools, got {where.dtype}")
-    return for_each_row(where, batch.batch_size, "where")
 
 
 def on_host_unless_traced(values: Any, name: str) -> Any:

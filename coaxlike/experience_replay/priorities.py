@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coaxlike.reward_tracing.contents import Contents
+from coaxlike._base.hosts import on_host
+from coaxlike._rows.contents import Contents
 
 # Within these, a held row can always be drawn, and a total of 2**29 is finite in float32.
 _LEAST, _MOST = 1e-30, 1e28
@@ -96,9 +97,9 @@ class Priorities:
     def contents(self, size: int | None) -> Contents:
         """The first ``size`` slots of each shard, or all, in shape ``(num_shards, m)``."""
         tree = self.tree
-        largest = np.asarray(tree.largest)
+        largest = on_host(tree.largest)
         abs_adv, priorities = (
-            np.asarray(level).reshape(*largest.shape, -1)[..., : self.capacity][..., :size]
+            on_host(level).reshape(*largest.shape, -1)[..., : self.capacity][..., :size]
             for level in (tree.abs_adv, tree.sums[0])
         )
         return {"abs_adv": abs_adv, "priorities": priorities, "largest_abs_adv": largest}

@@ -5,21 +5,22 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Sharding
 
-from coaxlike._checks import require
-from coaxlike._transitions import TransitionBatch, without_idx
+from coaxlike._base.checks import require
+from coaxlike._base.signals import Uninterrupted
+from coaxlike._base.transitions import TransitionBatch, unshared, without_idx
+from coaxlike._rows.contents import Contents
 from coaxlike.core.fields import Number
 from coaxlike.core.methods import compiled, donating
+from coaxlike.core.storage import has_lost
 from coaxlike.experience_replay.base import (
     ReplayBuffer,
-    checked_mask,
     for_each_row,
     on_host_unless_traced,
 )
 from coaxlike.experience_replay.priority_stores import DevicePriorities, HostPriorities
 from coaxlike.ops.arguments import as_count
-from coaxlike.reward_tracing.allocation import snapshot
-from coaxlike.reward_tracing.contents import Contents
 
 _EMPTY = "cannot sample from an empty buffer: add rows first"
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -113,6 +114,8 @@ class PrioritizedReplayBuffer(ReplayBuffer):
 
     def clear(self) -> None:
         super().clear()
+        if type(self._priorities) is DevicePriorities and has_lost(self._priorities):
+            self._priorities.tree = self._priorities._empty(self._rows._counts.shape)
         self._priorities.clear()
 
     def add(self, transition_batch: TransitionBatch, Adv: Any = None, *, where: Any = None) -> None:
@@ -128,23 +131,31 @@ class PrioritizedReplayBuffer(ReplayBuffer):
             ValueError: If a stored row's ``Adv`` is not finite. Under your own JAX transform
                 nothing can be raised, and the row gets the default instead.
         """
-        where = checked_mask(transition_batch, where)
+        where = self._checked_mask(transition_batch, where)
         on_host = self._uses_host("add")
         if Adv is not None:
             Adv = _magnitudes(Adv, transition_batch.batch_size, where)
         if not on_host:
-            return self._add(snapshot(without_idx(transition_batch)), snapshot(where), Adv)
-        idx = self._rows.add(transition_batch, where)
-        if Adv is None:
-            Adv = self._priorities.default_abs_adv().repeat(len(idx))
+            return self._add(unshared(without_idx(transition_batch)), unshared(where), Adv)
+        with Uninterrupted():
+            idx = self._rows.add(transition_batch, where)
+            if Adv is None:
+                Adv = self._priorities.default_abs_adv().repeat(len(idx))
+            return self._write_on_host(idx, Adv, where)
+
+    def _write_on_host(self, idx: np.ndarray, abs_adv: np.ndarray, where: Any) -> None:
         numbers = float(self.alpha), float(self.epsilon)
-        return self._priorities.write(idx % self._capacity, Adv, *numbers, where)
+        self._priorities.write(idx % self._capacity, abs_adv, *numbers, where)
 
     @donating
     def _add(self, batch: TransitionBatch, where: Any, abs_adv: Any) -> None:
         idx = self._rows.add(batch, where)
         default = jnp.broadcast_to(self._priorities.default_abs_adv(), idx.shape)
-        abs_adv = default if abs_adv is None else jnp.where(abs_adv < np.inf, abs_adv, default)
+        abs_adv = (
+            default
+            if abs_adv is None
+            else jnp.where(abs_adv < np.inf, abs_adv.astype(default.dtype), default)
+        )
         slots = idx % self._rows.capacity
         self._priorities.write(slots, abs_adv, self.alpha, self.epsilon, idx >= 0)
 
@@ -189,17 +200,15 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         on_host, rows = self._uses_host("update"), self._rows
         idx = _row_numbers(idx)
         abs_adv = _magnitudes(Adv, len(idx), None)
-        where = None
-        if not (on_host and rows.holds_all(idx)):
-            require(rows.has_given(idx), ValueError, "no row was ever added with idx {got}", idx)
-            if not on_host:
-                return self._update(idx.astype(np.int32), abs_adv)
-            where = rows.holds(idx)
-        numbers = float(self.alpha), float(self.epsilon)
-        return self._priorities.write(idx % self._capacity, abs_adv, *numbers, where)
+        require(rows.has_given(idx), ValueError, "no row was ever added with idx {got}", idx)
+        if not on_host:
+            return self._update(idx.astype(np.int32), abs_adv)
+        with Uninterrupted():
+            return self._write_on_host(idx, abs_adv, rows.holds(idx))
 
     @donating
     def _update(self, idx: jax.Array, abs_adv: jax.Array) -> None:
+        abs_adv = abs_adv.astype(np.float32)
         where = self._rows.holds(idx) & (abs_adv < np.inf)
         self._priorities.write(idx % self._rows.capacity, abs_adv, self.alpha, self.epsilon, where)
 
@@ -219,6 +228,11 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         priorities.restore(*(np.asarray(contents[name], store.dtype) for name in shapes))
         self._rows, self._priorities = rows, priorities
 
+    def _fill(self, contents: Contents, sharding: Sharding | None) -> None:
+        super()._fill(contents, sharding)
+        if sharding is not None:
+            self._priorities.tree = jax.device_put(self._priorities.tree, sharding)
+
 
 def _row_numbers(idx: Any) -> Any:
     idx = on_host_unless_traced(idx, "idx")
@@ -234,7 +248,9 @@ def _magnitudes(Adv: Any, num_rows: int, where: Any) -> Any:
     Adv = for_each_row(on_host_unless_traced(Adv, "Adv"), num_rows, "Adv")
     if Adv.dtype.kind == "c":
         raise TypeError(f"Adv must hold real numbers, got {Adv.dtype}")
-    magnitudes = abs(Adv.astype(np.float64 if type(Adv) is np.ndarray else np.float32))
+    if type(Adv) is not np.ndarray:  # no gradient reaches a priority
+        Adv = jax.lax.stop_gradient(Adv).astype(np.float32)
+    magnitudes = abs(Adv.astype(np.float64) if type(Adv) is np.ndarray else Adv)
     ok = magnitudes <= _FLOAT32_MAX
     require(ok if where is None else ok | ~where, ValueError, "Adv must be finite, got {got}", Adv)
     return magnitudes

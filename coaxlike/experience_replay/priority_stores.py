@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from coaxlike._rows.in_place import as_one_operation, rows_at
 from coaxlike.core.component import Component
-from coaxlike.core.fields import Storage
 from coaxlike.core.methods import compiled
-from coaxlike.experience_replay.in_place import as_one_operation, rows_at
+from coaxlike.core.storage import Storage
 from coaxlike.experience_replay.priorities import Priorities, Tree
 
 
@@ -69,7 +69,9 @@ class DevicePriorities(Priorities, Component):
         running = jnp.where(values > 0, running, 0)
         targets = uniforms[:, None] * running.max(axis=1, keepdims=True)
         picks = jax.lax.argmax(running > targets, 1, np.int32)
-        drawn = jnp.where(np.arange(rows.shape[1]) == picks[:, None], values, 0).max(axis=1)
+        drawn = jnp.where(
+            np.arange(rows.shape[1], dtype=np.int32)[None] == picks[:, None], values, 0
+        ).max(axis=1)
         return picks, jnp.where(drawn > 0, drawn, 1)  # it is 0 only in an empty buffer
 
     def _rows(self, level: jax.Array, nodes: jax.Array) -> jax.Array:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from coaxlike._rows.allocation import as_size
 from coaxlike.ops.arguments import as_count, is_integer
-from coaxlike.reward_tracing.allocation import as_size
 
 
 class SegmentTree:

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from coaxlike._checks import require
-from coaxlike._transitions import TransitionBatch, without_idx
+from coaxlike._base.checks import require
+from coaxlike._base.signals import Uninterrupted
+from coaxlike._base.transitions import TransitionBatch, unshared, without_idx
 from coaxlike.core.methods import compiled, donating
-from coaxlike.experience_replay.base import ReplayBuffer, checked_mask
+from coaxlike.experience_replay.base import ReplayBuffer
 from coaxlike.ops.arguments import as_count
 from coaxlike.ops.sampling import sample_indices
-from coaxlike.reward_tracing.allocation import snapshot
 
 _TOO_FEW = "cannot sample {} rows without replacement: the buffer holds only {{got}}"
 
@@ -43,11 +43,12 @@ class SimpleReplayBuffer(ReplayBuffer):
             transition_batch: Rows of the same form as those before.
             where: Which rows to store: bools of shape ``(batch_size,)``, or one for all.
         """
-        where = checked_mask(transition_batch, where)
+        where = self._checked_mask(transition_batch, where)
         if self._uses_host("add"):
-            self._rows.add(transition_batch, where)
+            with Uninterrupted():
+                self._rows.add(transition_batch, where)
         else:
-            self._add(*snapshot((without_idx(transition_batch), where)))
+            self._add(*unshared((without_idx(transition_batch), where)))
 
     @donating
     def _add(self, batch: TransitionBatch, where: Any) -> None:
@@ -57,8 +58,7 @@ class SimpleReplayBuffer(ReplayBuffer):
         """A batch of distinct rows, in which every ordered choice is equally likely.
 
         Raises:
-            ValueError: If the buffer holds fewer rows. Under your own JAX transform nothing can
-                be raised, and rows repeat instead.
+            ValueError: If the buffer holds fewer rows. Under a JAX transform rows repeat instead.
         """
         batch_size = as_count(batch_size, "batch_size")
         if not self._uses_host("sample"):

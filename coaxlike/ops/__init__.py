@@ -5,7 +5,7 @@ Random keys are arguments, and may be typed or legacy. Whatever takes only array
 the rest of the library, so it also serves an agent written from scratch.
 """
 
-from coaxlike._public import publish
+from coaxlike._base.public import publish
 from coaxlike.ops.activations import clipped_logit, double_relu
 from coaxlike.ops.advantages import normalize_advantages
 from coaxlike.ops.arrays import check_array, idx, isscalar

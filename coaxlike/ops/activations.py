@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from coaxlike._checks import require
+from coaxlike._base.checks import require
 from coaxlike.ops.arguments import as_array, as_floats
 
 

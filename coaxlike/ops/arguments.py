@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from coaxlike._checks import is_traced
+from coaxlike._base.checks import is_traced
 
 
 def as_array(x: Any, name: str) -> Any:

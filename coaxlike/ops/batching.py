@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from coaxlike._checks import is_traced
+from coaxlike._base.checks import is_traced
+from coaxlike._base.public import made_by, stored
 from coaxlike.ops.arguments import as_axis, is_integer
 from coaxlike.typing import Batch, PyTree
 
@@ -136,17 +137,19 @@ def unvectorize(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> C
         kwargs = {k: _along_axes(_expand, keyword_axis, v, "in_axes") for k, v in kwargs.items()}
         return _along_axes(jnp.squeeze, out_axes, f(*args, **kwargs), "out_axes")
 
-    return single
+    return made_by(single, unvectorize, f, in_axes, out_axes)
 
 
 def _is_one_axis(axes: Any) -> bool:
     return axes is None or is_integer(axes)
 
 
+@stored
 def _expand(leaf: Any, axis: int) -> jax.Array:
     return jnp.expand_dims(jnp.asarray(leaf), axis)
 
 
+@stored
 def _along_axes(op: Callable[..., Any], axes: Any, tree: PyTree, name: str) -> PyTree:
     """Apply ``op(leaf, axis)`` by a prefix tree of axes, in which lists and tuples are alike."""
     if _is_one_axis(axes):

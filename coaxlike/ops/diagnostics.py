@@ -34,6 +34,16 @@ def max_and_norm(tree: PyTree) -> tuple[jax.Array, jax.Array]:
     return jnp.where(jnp.isnan(norm), norm, largest), norm
 
 
+def stays_finite(old: PyTree, new: PyTree) -> jax.Array:
+    """Whether every float that was finite still is. Some state holds an infinity on purpose."""
+    flags = [
+        (jnp.isfinite(y) | ~jnp.isfinite(x)).ravel()
+        for x, y in zip(jax.tree.leaves(old), jax.tree.leaves(new), strict=True)
+        if jnp.issubdtype(y.dtype, jnp.inexact)
+    ]
+    return jnp.concatenate([jnp.ones(0, bool), *flags]).all()
+
+
 def get_grads_diagnostics(
     grads: PyTree, key_prefix: str = "", keep_tree_structure: bool = False
 ) -> Any:

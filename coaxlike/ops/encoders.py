@@ -14,11 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space
 
-from coaxlike._checks import require
+from coaxlike._base.checks import require
 from coaxlike.ops.arguments import as_array
 from coaxlike.typing import Batch
 
 Shape = tuple[int, ...]
+
+_OVERSHOOT = 0.01  # of a Box's width
+_WIDEST = 1e6  # a wider Box is bounded on one side at most
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,9 @@ class Encoder:
 
     def encode(self, x: jax.Array) -> Batch:
         return self.as_rows(x).astype(jnp.float32)
+
+    def warn_if_outside(self, x: Any) -> None:
+        """Warn of a value that ``encode`` would silently turn into another."""
 
     def as_rows(self, x: Any) -> Any:
         if 0 in self.shape:  # the number of rows can't be told from the size
@@ -105,6 +111,23 @@ class BoxEncoder(Encoder):
         if isinstance(x, np.ndarray) and x.dtype.kind in "iu" and x.itemsize == 8:
             return _saturate(x, jax.dtypes.canonicalize_dtype(self.dtype))  # JAX would wrap it
         return x
+
+    def warn_if_outside(self, x: Any) -> None:
+        low, high = (np.frombuffer(b, self.dtype).astype(np.float64) for b in (self.low, self.high))
+        with np.errstate(over="ignore"):  # simulators overshoot a little, and that is harmless
+            margin = _OVERSHOOT * np.where(high - low < _WIDEST, high - low, 1)
+            low, high = (
+                b.astype(np.float32).reshape(
+                    1, *(self.shape if b.size != 1 else [1] * len(self.shape))
+                )
+                for b in (low - margin, high + margin)
+            )
+        rows = self.as_rows(self.prepare(x)).astype(np.float32)
+        message = (
+            "An observation is NaN or lies well outside the bounds of its Box, to which it is "
+            "clipped. Mend the space, or pass an observation_preprocessor."
+        )
+        require((rows >= low) & (rows <= high), RuntimeWarning, message)
 
     def encode(self, x: jax.Array) -> Batch:
         dtype = jax.dtypes.canonicalize_dtype(self.dtype)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Space
 
-from coaxlike._transitions import TransitionBatch
+from coaxlike._base.transitions import TransitionBatch
 from coaxlike.ops.arguments import as_generator, is_integer
 from coaxlike.ops.spaces import check_space, map_space, safe_sample
 from coaxlike.typing import Batch

@@ -9,6 +9,7 @@ from gymnasium.spaces import Space
 
 from coaxlike.ops.arguments import as_count, as_generator
 from coaxlike.ops.encoders import Encoder, encoder_for
+from coaxlike.ops.keys import as_default_key
 from coaxlike.ops.spaces import check_space, map_space, safe_sample
 from coaxlike.typing import Batch, Preprocessor, PyTree, SpaceElement
 
@@ -26,6 +27,10 @@ class DefaultPreprocessor:
         inputs = [e.prepare(part) for e, part in zip(self._encoders, self._parts(x), strict=True)]
         outputs = iter(_encode(self._encoders, inputs))
         return map_space(lambda _: next(outputs), self.space)
+
+    def warn_if_outside(self, x: SpaceElement) -> None:
+        for encoder, part in zip(self._encoders, self._parts(x), strict=True):
+            encoder.warn_if_outside(part)
 
     def _parts(self, *member: SpaceElement) -> list[Any]:
         """The innermost parts of a member or, without one, of the space itself."""
@@ -101,7 +106,7 @@ def check_preprocessors(
     with jax.ensure_compile_time_eval():  # constructors call this, also under vmap and jit
         for _ in range(as_count(num_samples, "num_samples")):
             x = safe_sample(space, generator)
-            key = jax.random.PRNGKey(int(generator.integers(2**31)))
+            key = as_default_key(jax.random.key(int(generator.integers(2**31))))
             first, *others = (preprocessor(key, x) for preprocessor in preprocessors)
             if not all(_agree(first, other) for other in others):
                 return False

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from coaxlike._checks import require
+from coaxlike._base.checks import require
 from coaxlike.ops.arguments import as_array, as_count, as_floats, as_scalar
 
 

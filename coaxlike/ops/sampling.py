@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from coaxlike._checks import is_traced, require
+from coaxlike._base.checks import is_traced, require
 from coaxlike.ops.arguments import as_array, as_count
 from coaxlike.ops.batching import common_size
 from coaxlike.typing import Batch, Key

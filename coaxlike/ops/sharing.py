@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from coaxlike._checks import is_traced, require
+from coaxlike._base.checks import is_traced, require
 from coaxlike.ops.arguments import as_array, as_floats
 from coaxlike.typing import PyTree
 

@@ -47,6 +47,15 @@ def map_space(f: Callable[..., Any], space: Space, *members: SpaceElement) -> Py
     return f(space, *members)
 
 
+def space_of(env: Any, name: str) -> Space:
+    """The observation or action space of one environment, also if ``env`` is a vector of them."""
+    space = getattr(env, f"single_{name}_space", None)
+    space = getattr(env, f"{name}_space", None) if space is None else space
+    if not isinstance(space, Space):
+        raise TypeError(f"env.{name}_space must be a gymnasium.Space, got {space!r}")
+    return space
+
+
 def check_space(space: Any) -> None:
     """Raise a TypeError that names the first part of a space that has no fixed array form."""
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from coaxlike._checks import is_traced
+from coaxlike._base.checks import is_traced
 from coaxlike.ops.arguments import as_axis, as_count, is_integer
 from coaxlike.ops.batching import common_size
 from coaxlike.typing import PyTree

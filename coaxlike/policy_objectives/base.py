@@ -1,5 +1,6 @@
 """The loss that every policy objective is turned into."""
 
+import functools
 import warnings
 from collections.abc import Hashable
 from typing import Any, ClassVar
@@ -8,16 +9,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from coaxlike._checks import is_eager
-from coaxlike._learner import Learner, Metrics, check_kind, field_of, weighted_mean
-from coaxlike._transitions import TransitionBatch
-from coaxlike.approximators.features import check_rows, preprocess
+from coaxlike._base.checks import is_eager
+from coaxlike._base.transitions import TransitionBatch
+from coaxlike.approximators.features import check_rows
 from coaxlike.approximators.policies import Policy
-from coaxlike.core.methods import compiled
-from coaxlike.core.threefry import key_for
+from coaxlike.learners.arguments import check_kind, field_of
+from coaxlike.learners.base import Learner, half
 from coaxlike.ops.arguments import as_array
-from coaxlike.regularizers.penalties import Regularizer, check_in_loss
-from coaxlike.typing import Key, PyTree
+from coaxlike.ops.weights import weighted_mean
+from coaxlike.regularizers.penalties import Regularizer
+from coaxlike.typing import Key, Metrics, PyTree
 
 
 class PolicyObjective(Learner):
@@ -61,7 +62,7 @@ class PolicyObjective(Learner):
         axis_name: Hashable = None,
     ) -> None:
         check_kind("pi", pi, Policy, "a Policy")
-        check_in_loss(regularizer)
+        check_kind("regularizer", regularizer, Regularizer | None, "a Regularizer")
         self.pi, self.regularizer = pi, regularizer
         self._start(optimizer, axis_name)
 
@@ -112,7 +113,7 @@ class PolicyObjective(Learner):
             )
         return self._update(transition_batch, None if Adv is None else as_array(Adv, "Adv"))
 
-    @compiled
+    @half
     def grads_and_metrics(
         self, transition_batch: TransitionBatch, Adv: Any
     ) -> tuple[PyTree, PyTree, Metrics]:
@@ -129,7 +130,7 @@ class PolicyObjective(Learner):
             raise ValueError(f"Adv must have shape {batch.W.shape}, as Rn has, got {Adv.shape}")
         if self.REQUIRES_PROPENSITIES:
             field_of(batch, "logP", self)
-        hyperparams, key = self.hyperparams, key_for(self.objective_func, key)
+        hyperparams = self.hyperparams
         objective, (dist_params, log_pi, state) = self.objective_func(
             params, self.pi.function_state, hyperparams, key, batch, Adv
         )
@@ -137,19 +138,34 @@ class PolicyObjective(Learner):
         if batch.logP is not None and log_pi is not None:
             metrics["kl_div_old"] = weighted_mean(batch.W, batch.logP - log_pi)
         if self.regularizer is not None:
-            penalty, reported = self.regularizer._assess(dist_params, hyperparams["regularizer"])
+            penalty, reported = self.regularizer._in_loss(
+                self.pi,
+                params,
+                jax.random.fold_in(key, 2**31),
+                batch,
+                dist_params,
+                hyperparams["regularizer"],
+            )
             loss, metrics = loss + weighted_mean(batch.W, penalty), {**metrics, **reported}
         return loss, (state, self._labelled(metrics), None)
 
     def _forward(
-        self, params: PyTree, state: PyTree, key: Key, batch: TransitionBatch
+        self,
+        params: PyTree,
+        state: PyTree,
+        key: Key,
+        batch: TransitionBatch,
+        as_when_acting: bool = False,
     ) -> tuple[PyTree, Any, PyTree]:
         """The second part of what :meth:`objective_func` returns."""
         first, second = jax.random.split(key)
         dist = self.pi.proba_dist
-        dist_params, state = self.pi._evaluate(params, state, first, batch.S, is_training=True)
+        evaluate = functools.partial(self.pi._evaluate, params, state, first, batch.S)
+        dist_params, state = evaluate(is_training=True)
+        if as_when_acting:
+            dist_params, _ = evaluate(is_training=False)
         check_rows("S", batch, dist_params)
         if batch.A is None:
             return dist_params, None, state
-        X = check_rows("A", batch, preprocess(dist.preprocess_variate, second, batch.A))
+        X = check_rows("A", batch, dist.preprocess_variate(second, batch.A))
         return dist_params, dist.log_proba(dist_params, X), state

@@ -8,18 +8,19 @@ import jax
 import jax.numpy as jnp
 from gymnasium.spaces import Discrete
 
-from coaxlike._learner import Metrics, check_kind, weighted_mean
-from coaxlike._transitions import TransitionBatch
+from coaxlike._base.transitions import TransitionBatch
 from coaxlike.approximators.action_values import check_critic
 from coaxlike.approximators.heads import per_action
 from coaxlike.approximators.policies import Policy
 from coaxlike.core.methods import compiled
+from coaxlike.learners.arguments import check_kind
+from coaxlike.learners.base import half
 from coaxlike.ops.spaces import map_space
+from coaxlike.ops.weights import masked_sum, weighted_mean
 from coaxlike.policy_objectives.base import PolicyObjective
-from coaxlike.proba_dists.categorical import masked_sum
 from coaxlike.regularizers import Regularizer
 from coaxlike.regularizers.temperature import HasTemperature, sample_with_entropy
-from coaxlike.typing import Batch, Key, PyTree
+from coaxlike.typing import Batch, Key, Metrics, PyTree
 
 
 class _CriticObjective(PolicyObjective):
@@ -27,7 +28,7 @@ class _CriticObjective(PolicyObjective):
         """As :meth:`PolicyObjective.update`. ``Adv`` is not used."""
         return super().update(transition_batch, Adv)
 
-    @compiled
+    @half
     def grads_and_metrics(
         self, transition_batch: TransitionBatch, Adv: Any = None
     ) -> tuple[PyTree, PyTree, Metrics]:
@@ -142,10 +143,12 @@ class SoftPG(_CriticObjective, HasTemperature):
 
     The other arguments are those of :class:`PolicyObjective`.
 
-    >>> import coaxlike, gymnasium
+    >>> import coaxlike, gymnasium, haiku as hk
     >>> env = gymnasium.make("FrozenLake-v1")
     >>> q = coaxlike.Q(lambda S, is_training: 4 * S[:, :4], env)
-    >>> pi = coaxlike.Policy(lambda S, is_training: {"logits": 0 * S[:, :4]}, env)
+    >>> def func(S, is_training):
+    ...     return {"logits": hk.Linear(4, w_init=jnp.zeros)(S)}
+    >>> pi = coaxlike.Policy(func, env)
     >>> batch = coaxlike.reward_tracing.TransitionBatch.from_single(0, 3, 0.0, 1.0, True, 0.9)
     >>> round(float(SoftPG(pi, [q], temperature=0.5).update(batch)["SoftPG/loss"]), 3)
     -1.693

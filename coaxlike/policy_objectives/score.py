@@ -6,11 +6,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from coaxlike._learner import field_of, weighted_mean
-from coaxlike._transitions import TransitionBatch
+from coaxlike._base.transitions import TransitionBatch
 from coaxlike.approximators.policies import Policy
 from coaxlike.core.fields import Number
 from coaxlike.core.methods import compiled
+from coaxlike.learners.arguments import field_of
+from coaxlike.ops.weights import weighted_mean
 from coaxlike.policy_objectives.base import PolicyObjective
 from coaxlike.regularizers import Regularizer
 from coaxlike.typing import Key, PyTree
@@ -55,15 +56,20 @@ class PPOClip(PolicyObjective):
     .. math:: \min\bigl(\rho A, \operatorname{clip}(\rho, 1 - \epsilon, 1 + \epsilon)\, A\bigr),
         \qquad \rho = \pi(a|s) / e^\text{logP}
 
+    The policy is evaluated as when it acts, with dropout off, so that the ratio is 1 on fresh
+    actions. A pass in training mode still updates its state, such as that of a ``BatchNorm``.
+
     Args:
         pi: The :class:`~coaxlike.Policy` to train.
         epsilon: :math:`\epsilon`. It can be assigned at any time.
 
     The other arguments are those of :class:`PolicyObjective`.
 
-    >>> import coaxlike, gymnasium, math
+    >>> import coaxlike, gymnasium, haiku as hk, math
     >>> env = gymnasium.make("FrozenLake-v1")
-    >>> pi = coaxlike.Policy(lambda S, is_training: {"logits": 0 * S[:, :4]}, env)
+    >>> def func(S, is_training):
+    ...     return {"logits": hk.Linear(4, w_init=jnp.zeros)(S)}
+    >>> pi = coaxlike.Policy(func, env)
     >>> batch = coaxlike.reward_tracing.TransitionBatch.from_single(0, 3, math.log(0.1), 1, True, 1)
     >>> round(float(PPOClip(pi).update(batch, Adv=[1.0])["PPOClip/loss"]), 3)
     -1.2
@@ -100,7 +106,7 @@ class PPOClip(PolicyObjective):
     ) -> Any:
         batch, epsilon = transition_batch, hyperparams["epsilon"]
         Adv = _advantages(self, batch, Adv)
-        _, log_pi, _ = aux = self._forward(params, state, rng, batch)
+        _, log_pi, _ = aux = self._forward(params, state, rng, batch, as_when_acting=True)
         log_ratio = jnp.where(Adv == 0, 0, log_pi - batch.logP)
         # Clipping before the exponential keeps a huge ratio, which has no gradient, from being inf.
         highest = jnp.where(Adv > 0, jnp.log1p(epsilon), jnp.inf)

@@ -2,13 +2,13 @@
 
 A distribution holds no parameters and cannot be changed once built. Its methods are pure
 functions of ``dist_params``, the output of a network, and work under ``jit``, ``vmap`` and
-``grad``. Parameters and variates have one leading batch axis.
+``grad``. Parameters and variates have a leading batch axis, or several, such as time and batch.
 
 A *variate* is a member of the space in the form that the distribution computes with, such as a
 one-hot vector. ``preprocess_variate`` and ``postprocess_variate`` convert between the two.
 """
 
-from coaxlike._public import publish
+from coaxlike._base.public import publish
 from coaxlike.proba_dists.categorical import CategoricalDist
 from coaxlike.proba_dists.composite import ProbaDist
 from coaxlike.proba_dists.discretized import DiscretizedIntervalDist

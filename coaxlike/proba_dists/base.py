@@ -8,6 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from coaxlike._base.checks import is_traced
+from coaxlike._base.public import is_published
+from coaxlike.proba_dists.leading import by_rows, leading_shape
 from coaxlike.typing import Batch, Key, PyTree, SpaceElement
 
 
@@ -51,7 +54,7 @@ class Distribution(ABC):
 
     def _is_builtin(self) -> bool:
         # A user's subclass may have another constructor, and attributes of its own.
-        return type(self).__module__.startswith("coaxlike.")
+        return is_published(type(self))
 
     @property
     def space(self) -> Any:
@@ -75,7 +78,10 @@ class Distribution(ABC):
 
     def sample(self, dist_params: PyTree, rng: Key) -> Batch:
         """Draw one variate a row, differentiably in ``dist_params``."""
-        return self._sample_with_logp(dist_params, rng)[0]
+        lead = self._leading_shape(dist_params)
+        if len(lead) < 2:
+            return self._sample_with_logp(dist_params, rng)[0]
+        return by_rows(lambda rows: self._sample_with_logp(rows, rng)[0], dist_params, lead)
 
     @abstractmethod
     def mean(self, dist_params: PyTree) -> Batch:
@@ -136,13 +142,34 @@ class Distribution(ABC):
             rng: A key, which breaks ties between categories.
             X: A batch of variates.
             index: The row to return.
-            batch_mode: Whether to return all rows, as JAX arrays. This form can be traced.
+            batch_mode: Whether to return all rows, as JAX arrays. This form can be traced. Outside
+                a transform, those of a ``MultiDiscrete`` or ``MultiBinary`` space are NumPy's.
 
         Returns:
             One member of the space, made of Python ints and NumPy arrays, or else the batch.
         """
-        A = self._to_members(self._harden(X, rng))
-        return A if batch_mode else self._to_host(A, index)
+        lead = self._leading_shape(X, are_variates=True)
+        if not batch_mode:
+            return self._to_host(self._members_of(X, rng), index)
+        A = (
+            self._members_of(X, rng)
+            if len(lead) < 2
+            else by_rows(lambda rows: self._members_of(rows, rng), X, lead)
+        )
+        return A if is_traced(A) else self._as_eager_batch(A)
+
+    def _members_of(self, X: Batch, rng: Key | None) -> Batch:
+        return self._to_members(self._harden(X, rng))
+
+    def _as_eager_batch(self, A: Batch) -> Batch:
+        return A
+
+    def _rank_of(self, are_variates: bool) -> int:
+        """The number of axes in one row of a parameter or of a variate."""
+        return 1
+
+    def _leading_shape(self, tree: PyTree, are_variates: bool = False) -> tuple[int, ...]:
+        return leading_shape(tree, self._rank_of(are_variates))
 
     # For the approximators and the learners.
 
@@ -211,6 +238,10 @@ class ValueDistribution(Distribution):
     @abstractmethod
     def _loss(self, target_params: PyTree, dist_params: PyTree, W: Any) -> jax.Array:
         """The training loss, a mean over the rows weighted by ``W``."""
+
+    @abstractmethod
+    def _distance(self, target_params: PyTree, dist_params: PyTree) -> jax.Array:
+        """How far each row's whole distribution is from its target. Shape ``(B,)``."""
 
 
 def uniform_noise(rng: Any, batch: Batch, width: int) -> jax.Array:

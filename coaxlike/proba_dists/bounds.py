@@ -1,12 +1,13 @@
 """Maps between the real line and the members of a bounded Box."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box
 
+from coaxlike._base.public import stored
 from coaxlike.ops import clipped_logit
 from coaxlike.ops.arguments import as_floats
 from coaxlike.ops.encoders import Encoder
@@ -15,6 +16,17 @@ from coaxlike.ops.encoders import Encoder
 _RESOLUTION = 1e-15
 
 
+class Edge(NamedTuple):
+    """The outermost member on one side of a box, in each dimension. Reals are before squashing."""
+
+    sign: int
+    exists: np.ndarray
+    point: np.ndarray  # the real that the member comes back as
+    begins: np.ndarray  # the real beyond which every one gives the member
+    step: np.ndarray  # its distance from the next member
+
+
+@stored
 class Bounds:
     """Finite bounds within a Box, by default its own.
 
@@ -53,6 +65,9 @@ class Bounds:
 
     def pull_inside(self, values: jax.Array) -> jax.Array:
         """Clip values to the open interval between the bounds."""
+        return _clip(values, *self._innermost())
+
+    def _innermost(self) -> tuple[np.ndarray, np.ndarray]:
         if self.is_integer:
             # The middle of the stretch that is rounded to the bound.
             low, high = self.low + 0.25, self.high - 0.25
@@ -65,9 +80,36 @@ class Bounds:
                 np.minimum(np.nextafter(high, low), self.high - margin),
             )
         has_inside = low <= high
-        return _clip(
-            values, np.where(has_inside, low, self.low), np.where(has_inside, high, self.high)
-        )
+        return np.where(has_inside, low, self.low), np.where(has_inside, high, self.high)
+
+    def saturation(self, reals: tuple[float, float] = (-np.inf, np.inf)) -> list[Edge]:
+        """What becomes of the points far below and far above, once clipped to ``reals``."""
+        dtype = jax.dtypes.canonicalize_dtype(self.space.dtype)
+        edges = []
+        for sign, bound, inner, real in zip(
+            (-1, 1), (self.low, self.high), self._innermost(), reals, strict=True
+        ):
+            with np.errstate(all="ignore"):  # a dimension may have no inside
+                clipped = bound - sign * self.width / (1 + np.exp(sign * real))
+                member = sign * np.minimum(sign * inner, sign * clipped)
+                if self.is_integer:
+                    member, step = np.round(member), np.ones_like(member)
+                    gap = np.maximum(abs(bound - member), 0.25)
+                else:
+                    member = member.astype(dtype)
+                    step = abs(np.nextafter(member, dtype.type(-sign * np.inf)) - member).astype(
+                        float
+                    )
+                    gap = abs(bound - member)
+                begins = np.minimum(self._logit(abs(bound - member) + step / 2), sign * real)
+                is_real = self.is_free & np.isfinite(begins) & (begins > 0)
+                point, begins = (sign * np.where(is_real, x, 0) for x in (self._logit(gap), begins))
+            edges.append(Edge(sign, is_real, point, begins, np.where(is_real, step, 1)))
+        return edges
+
+    def _logit(self, gap: np.ndarray) -> np.ndarray:
+        """How far out the point is that :meth:`squash` puts at some distance from a bound."""
+        return np.log(self.width - gap) - np.log(gap)
 
     def as_values(self, X: Any) -> jax.Array:
         """One row or a batch, flat or not, as floats of shape ``(B, *space.shape)``."""

@@ -9,25 +9,11 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from coaxlike.ops import default_preprocessor
-from coaxlike.ops.arguments import as_floats
+from coaxlike.ops.weights import greedy_weights, masked_sum
 from coaxlike.proba_dists.base import Distribution
 from coaxlike.proba_dists.inputs import check_space_type, read_batch, read_param
+from coaxlike.proba_dists.leading import over_leading_axes
 from coaxlike.typing import Key, PyTree
-
-
-def masked_sum(weights: Any, values: Any) -> jax.Array:
-    """The sum of ``weights * values`` over the last axis, where zero times anything is zero."""
-    # Finite values stay, because they are the gradient with respect to the weights.
-    kept = (weights != 0) | jnp.isfinite(values)
-    return jnp.sum(weights * jnp.where(kept, values, 0), axis=-1)
-
-
-def greedy_weights(values: Any) -> jax.Array:
-    """Equal weights on the maxima of the last axis. A row that holds a NaN gets NaN weights."""
-    values = as_floats(values)
-    is_best = values == values.max(axis=-1, keepdims=True)
-    weights = jnp.where(jnp.isnan(values), jnp.nan, is_best.astype(values.dtype))
-    return weights / weights.sum(axis=-1, keepdims=True)
 
 
 class LogitsDistribution(Distribution):
@@ -58,19 +44,24 @@ class LogitsDistribution(Distribution):
     def default_priors(self) -> PyTree:
         return {"logits": jnp.zeros((1, self._n))}
 
+    @over_leading_axes
     def mean(self, dist_params: PyTree) -> jax.Array:
         """The probabilities, which are the mean of the one-hot vectors. Shape ``(B, n)``."""
         return jax.nn.softmax(self._logits(dist_params))
 
+    @over_leading_axes
     def mode(self, dist_params: PyTree) -> jax.Array:
         return self._relax(self._log_probas(dist_params))
 
+    @over_leading_axes
     def log_proba(self, dist_params: PyTree, X: Any) -> jax.Array:
         return masked_sum(self._variates(X), self._log_probas(dist_params))
 
+    @over_leading_axes
     def cross_entropy(self, dist_params_p: PyTree, dist_params_q: PyTree) -> jax.Array:
         return -masked_sum(self.mean(dist_params_p), self._log_probas(dist_params_q))
 
+    @over_leading_axes
     def kl_divergence(self, dist_params_p: PyTree, dist_params_q: PyTree) -> jax.Array:
         log_ratio = self._log_probas(dist_params_p) - self._log_probas(dist_params_q)
         return masked_sum(self.mean(dist_params_p), log_ratio)

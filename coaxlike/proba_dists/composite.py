@@ -103,6 +103,15 @@ class ProbaDist(Distribution):
             return self._layout.one_hots(X)
         return self._layout.join([d.preprocess_variate(rng, x) for d, x in self._zip(X=X)], list)
 
+    def _leading_shape(self, tree: PyTree, are_variates: bool = False) -> tuple[int, ...]:
+        part, share = next(self._zip(**{"X" if are_variates else "dist_params": tree}))
+        return part._leading_shape(share, are_variates)
+
+    def _as_eager_batch(self, A: Batch) -> Batch:
+        if isinstance(self._layout, ArrayLayout):  # these spaces take no JAX array as a member
+            return np.array(A, self.space.dtype)
+        return self._layout.join([d._as_eager_batch(a) for d, a in self._zip(A=A)])
+
     def _sample_from(self, dist_params: PyTree, U: jax.Array) -> tuple[Batch, jax.Array]:
         parts = self._zip_noise(U, "_sample_width", dist_params=dist_params)
         X, logP = zip(*(d._sample_from(p, u) for d, p, u in parts), strict=True)

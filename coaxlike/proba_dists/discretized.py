@@ -8,12 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
-from coaxlike._checks import require
+from coaxlike._base.checks import require
 from coaxlike.ops.arguments import as_count, as_floats
+from coaxlike.ops.weights import masked_sum
 from coaxlike.proba_dists.base import ValueDistribution, uniform_noise
 from coaxlike.proba_dists.bounds import Bounds
-from coaxlike.proba_dists.categorical import LogitsDistribution, masked_sum
+from coaxlike.proba_dists.categorical import LogitsDistribution
 from coaxlike.proba_dists.inputs import apply_affine, check_space_type, read_param
+from coaxlike.proba_dists.leading import over_leading_axes
 from coaxlike.typing import Key, PyTree
 
 # What a projection leaves in an empty bin, so that its logit is finite.
@@ -86,6 +88,7 @@ class DiscretizedIntervalDist(LogitsDistribution, ValueDistribution):
         """The centres of the bins. Shape ``(num_bins,)``."""
         return jnp.asarray(self._atoms)
 
+    @over_leading_axes
     def affine_transform(
         self, dist_params: PyTree, scale: Any, shift: Any, value_transform: Any = None
     ) -> PyTree:
@@ -139,8 +142,10 @@ class DiscretizedIntervalDist(LogitsDistribution, ValueDistribution):
             index: The row to return.
             batch_mode: Whether to return all rows, as a JAX array. This form can be traced.
         """
-        A = self._to_members(X)
-        return A if batch_mode else self._to_host(A, index)
+        return super().postprocess_variate(rng, X, index, batch_mode)
+
+    def _members_of(self, X: Any, rng: Key | None) -> jax.Array:
+        return self._to_members(X)
 
     def _to_members(self, X: Any) -> jax.Array:
         return self._bounds.to_members(self._values(X))
@@ -168,6 +173,9 @@ class DiscretizedIntervalDist(LogitsDistribution, ValueDistribution):
         probas = jnp.sum(weights * jax.nn.softmax(jnp.where(weights == 0, 0, logits)), axis=1)
         is_empty = probas == 0
         return {"logits": jnp.where(is_empty, -jnp.inf, jnp.log(jnp.where(is_empty, 1, probas)))}
+
+    def _distance(self, target_params: PyTree, dist_params: PyTree) -> jax.Array:
+        return jnp.maximum(self.kl_divergence(target_params, dist_params), 0)
 
     def _loss(self, target_params: PyTree, dist_params: PyTree, W: Any) -> jax.Array:
         targets, logits = self.mean(target_params), self._logits(dist_params)

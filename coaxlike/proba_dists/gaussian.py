@@ -6,13 +6,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import log_ndtr
 
 from coaxlike.proba_dists.base import Distribution
-from coaxlike.proba_dists.bounds import Bounds
-from coaxlike.proba_dists.inputs import apply_affine, read_batch, read_param, read_range
+from coaxlike.proba_dists.bounds import Bounds, Edge
+from coaxlike.proba_dists.inputs import apply_affine, read_param, read_range
+from coaxlike.proba_dists.leading import over_leading_axes
 from coaxlike.typing import PyTree
 
 _LOG_2PI = math.log(2 * math.pi)
+_SAME_POINT = 2e-5  # the rounding of a logit of up to 35
 
 
 class GaussianDistribution(Distribution):
@@ -37,24 +40,24 @@ class GaussianDistribution(Distribution):
         zeros = jnp.zeros((1, *self.space.shape))
         return {"mu": zeros, "logvar": zeros}
 
+    @over_leading_axes
     def mean(self, dist_params: PyTree) -> jax.Array:
         return self._moments(dist_params)[0]
 
+    @over_leading_axes
     def mode(self, dist_params: PyTree) -> jax.Array:
         return self.mean(dist_params)
 
-    def log_proba(self, dist_params: PyTree, X: Any) -> jax.Array:
-        mu, logvar = self._moments(dist_params)
-        z = (read_batch("X", X, self.space.shape) - mu) * jnp.exp(-logvar / 2)
-        return self._log_density(z, logvar)
-
+    @over_leading_axes
     def entropy(self, dist_params: PyTree) -> jax.Array:
         _, logvar = self._moments(dist_params)
         return self._total(1 + _LOG_2PI + logvar) / 2
 
+    @over_leading_axes
     def cross_entropy(self, dist_params_p: PyTree, dist_params_q: PyTree) -> jax.Array:
         return self.entropy(dist_params_p) + self.kl_divergence(dist_params_p, dist_params_q)
 
+    @over_leading_axes
     def kl_divergence(self, dist_params_p: PyTree, dist_params_q: PyTree) -> jax.Array:
         mu_p, logvar_p = self._moments(dist_params_p)
         mu_q, logvar_q = self._moments(dist_params_q)
@@ -62,6 +65,7 @@ class GaussianDistribution(Distribution):
         distance = jnp.square(mu_p - mu_q) * jnp.exp(-logvar_q)
         return self._total(jnp.expm1(log_ratio) - log_ratio + distance) / 2
 
+    @over_leading_axes
     def affine_transform(
         self, dist_params: PyTree, scale: Any, shift: Any, value_transform: Any = None
     ) -> PyTree:
@@ -87,6 +91,29 @@ class GaussianDistribution(Distribution):
         z = math.sqrt(2) * jax.lax.erf_inv(2 * U - 1).reshape(mu.shape)
         return mu + z * jnp.exp(logvar / 2), self._log_density(z, logvar)
 
+    def _rank_of(self, are_variates: bool) -> int:
+        return len(self.space.shape)
+
+    def _log_terms(
+        self, dist_params: PyTree, u: jax.Array, edges: list[Edge], scale: float = 1.0
+    ) -> tuple[jax.Array, list[jax.Array]]:
+        """Each element's log-density at ``u``, and for each edge which elements lie on it.
+
+        All draws beyond some point give the outermost member, so there it is the probability of
+        that tail. With the density of one point instead, a policy gradient would be biased.
+        """
+        mu, logvar = self._moments(dist_params)
+        on_edges, depth = [], jnp.zeros_like(u)
+        for edge in edges:
+            point, begins = (
+                np.asarray(scale * x, u.dtype)[None] for x in (edge.point, edge.begins)
+            )
+            on_edges.append((jnp.abs(u - point) < _SAME_POINT) & np.asarray(edge.exists)[None])
+            depth = jnp.where(on_edges[-1], edge.sign * (mu - begins), depth)
+        precision = jnp.exp(-logvar / 2)
+        density = -(jnp.square((u - mu) * precision) + logvar + _LOG_2PI) / 2
+        return jnp.where(on_edges[0] | on_edges[1], log_ndtr(depth * precision), density), on_edges
+
     def _to_host(self, A: Any, index: int = 0) -> np.ndarray:
         return self._bounds.to_host(A, index)
 
@@ -100,4 +127,6 @@ class GaussianDistribution(Distribution):
 
     def _total(self, terms: jax.Array) -> jax.Array:
         """The sum over each row. A dimension with one possible value is certain, and adds 0."""
-        return jnp.where(self._bounds.is_free, terms, 0).sum(axis=tuple(range(1, terms.ndim)))
+        return jnp.where(np.asarray(self._bounds.is_free)[None], terms, 0).sum(
+            axis=tuple(range(1, terms.ndim))
+        )

@@ -9,11 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
-from coaxlike._checks import require
+from coaxlike._base.checks import require
+from coaxlike._base.public import stored
 from coaxlike.ops import default_preprocessor
 from coaxlike.ops.spaces import check_space, sorted_keys
 
 
+@stored
 class Layout:
     """The layout of a space that is its own only component."""
 
@@ -40,6 +42,7 @@ class Layout:
         return self.join(features)
 
 
+@stored
 class TupleLayout(Layout):
     def __init__(self, space: Any, components: Sequence[gymnasium.Space]) -> None:
         self.space = space
@@ -63,6 +66,7 @@ class TupleLayout(Layout):
         return [setting] * len(self.components)
 
 
+@stored
 class DictLayout(Layout):
     def __init__(self, space: Dict) -> None:
         self.space = space
@@ -85,6 +89,7 @@ class DictLayout(Layout):
         return [setting] * len(self.components)
 
 
+@stored
 class ArrayLayout(TupleLayout):
     """A member is one array of integers. Its entries, in row-major order, are the components."""
 
@@ -102,6 +107,7 @@ class ArrayLayout(TupleLayout):
         return features
 
 
+@stored
 class BitsLayout(ArrayLayout):
     def __init__(self, space: MultiBinary) -> None:
         super().__init__(space, np.full(space.shape, 2), np.zeros(space.shape, int))

@@ -10,8 +10,9 @@ from gymnasium.spaces import Box
 
 from coaxlike.proba_dists.bounds import Bounds
 from coaxlike.proba_dists.gaussian import GaussianDistribution
-from coaxlike.proba_dists.inputs import check_space_type, read_range
-from coaxlike.typing import Key
+from coaxlike.proba_dists.inputs import check_space_type, read_batch, read_range
+from coaxlike.proba_dists.leading import over_leading_axes
+from coaxlike.typing import Key, PyTree
 
 # Told by identity from an equal pair that the caller passes.
 _DEFAULT_CLIP_BOX = (-256.0, 256.0)
@@ -30,7 +31,9 @@ class NormalDist(GaussianDistribution):
 
     and :meth:`preprocess_variate` is the inverse. The result stays strictly inside a box of
     floats, so a saturated variate comes back as the largest one that the dtype can tell from the
-    bound (about 17 in 32 bits). The bounds themselves go to :math:`\pm 34.54`. In a box of
+    bound (about 17 in 32 bits). :meth:`log_proba` gives that one variate the probability of all
+    that come back as it, which keeps a policy gradient unbiased.
+    The bounds themselves go to :math:`\pm 34.54`. In a box of
     integers the result is rounded. A dimension with ``low == high`` adds nothing to any density.
 
     Args:
@@ -73,6 +76,11 @@ class NormalDist(GaussianDistribution):
     def clip_reals(self) -> tuple[float, float]:
         """The range that variates are clipped to before the sigmoid."""
         return self._clip_reals
+
+    @over_leading_axes
+    def log_proba(self, dist_params: PyTree, X: Any) -> jax.Array:
+        X, edges = read_batch("X", X, self.space.shape), self._bounds.saturation(self._clip_reals)
+        return self._total(self._log_terms(dist_params, X, edges)[0])
 
     def preprocess_variate(self, rng: Key | None, X: Any) -> jax.Array:
         return self._bounds.unsquash(self._bounds.as_values(X))

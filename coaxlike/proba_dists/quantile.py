@@ -8,9 +8,10 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from coaxlike.ops.arguments import as_count, as_floats
+from coaxlike.ops.weights import masked_sum
 from coaxlike.proba_dists.base import ValueDistribution
-from coaxlike.proba_dists.categorical import masked_sum
 from coaxlike.proba_dists.inputs import apply_affine, read_batch, read_param
+from coaxlike.proba_dists.leading import over_leading_axes
 from coaxlike.typing import Key, PyTree
 from coaxlike.value_losses import quantile_huber
 
@@ -52,19 +53,24 @@ class EmpiricalQuantileDist(ValueDistribution):
     def default_priors(self) -> PyTree:
         return {"values": jnp.zeros((1, self._n)), "quantile_fractions": jnp.ones((1, self._n))}
 
+    @over_leading_axes
     def mean(self, dist_params: PyTree) -> jax.Array:
         return self._values(dist_params).mean(axis=-1)
 
+    @over_leading_axes
     def mode(self, dist_params: PyTree) -> jax.Array:
         """The median, since all the values are equally likely. Shape ``(B,)``."""
         return jnp.median(self._values(dist_params), axis=-1)
 
+    @over_leading_axes
     def log_proba(self, dist_params: PyTree, X: Any) -> jax.Array:
         return self._log_masses(dist_params, read_batch("X", X, ())[:, None])[:, 0]
 
+    @over_leading_axes
     def cross_entropy(self, dist_params_p: PyTree, dist_params_q: PyTree) -> jax.Array:
         return -self._log_masses(dist_params_q, self._values(dist_params_p)).mean(axis=-1)
 
+    @over_leading_axes
     def affine_transform(
         self, dist_params: PyTree, scale: Any, shift: Any, value_transform: Any = None
     ) -> PyTree:
@@ -76,6 +82,9 @@ class EmpiricalQuantileDist(ValueDistribution):
 
     def preprocess_variate(self, rng: Key | None, X: Any) -> jax.Array:
         return self._to_members(X)
+
+    def _rank_of(self, are_variates: bool) -> int:
+        return 0 if are_variates else 1
 
     def _sample_from(self, dist_params: PyTree, U: jax.Array) -> tuple[jax.Array, jax.Array]:
         picks = jnp.minimum((U * self._n).astype(jnp.int32), self._n - 1)
@@ -115,6 +124,10 @@ class EmpiricalQuantileDist(ValueDistribution):
         # The target may have another number of quantiles.
         targets = target_params["values"]
         return quantile_huber(targets, self._values(dist_params), self._fractions(dist_params), W)
+
+    def _distance(self, target_params: PyTree, dist_params: PyTree) -> jax.Array:
+        rows = jax.tree.map(lambda x: x[:, None], (target_params, dist_params))
+        return jax.vmap(self._loss, (0, 0, None))(*rows, None)
 
     def _values(self, dist_params: PyTree) -> jax.Array:
         return read_param(dist_params, "values", (self._n,))

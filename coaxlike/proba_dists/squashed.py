@@ -13,6 +13,7 @@ from jax.scipy.stats import norm
 from coaxlike.proba_dists.bounds import Bounds
 from coaxlike.proba_dists.gaussian import GaussianDistribution
 from coaxlike.proba_dists.inputs import check_space_type, read_batch, read_range
+from coaxlike.proba_dists.leading import over_leading_axes
 from coaxlike.typing import Key, PyTree
 
 # Two rules of 16 nodes. Each is good to 2e-7 on its own side of this standard deviation.
@@ -37,7 +38,9 @@ class SquashedNormalDist(GaussianDistribution):
     :meth:`mean` and :meth:`mode` both give :math:`c + h \tanh \mu`, which is the median.
 
     :meth:`log_proba` scores a point on or beyond a bound as the nearest one inside, so it is
-    always finite. A dimension with ``low == high`` adds nothing to any density.
+    always finite. That point stands for every draw that is rounded to it, and gets their
+    probability, which keeps a policy gradient unbiased. A dimension with ``low == high`` adds
+    nothing to any density.
 
     Args:
         space: A ``Box`` with finite bounds.
@@ -56,19 +59,27 @@ class SquashedNormalDist(GaussianDistribution):
         clip_logvar = read_range("clip_logvar", (-20, 20) if clip_logvar is None else clip_logvar)
         super().__init__(Bounds(space), clip_logvar, space, clip_logvar)
 
+    @over_leading_axes
     def mean(self, dist_params: PyTree) -> jax.Array:
         """The squashed ``mu``. Shape ``(B, *space.shape)``."""
         return self._tanh(super().mean(dist_params))
 
+    @over_leading_axes
     def mode(self, dist_params: PyTree) -> jax.Array:
         """The squashed ``mu``. Shape ``(B, *space.shape)``."""
         return self.mean(dist_params)
 
+    @over_leading_axes
     def log_proba(self, dist_params: PyTree, X: Any) -> jax.Array:
         X = self._bounds.pull_inside(read_batch("X", X, self.space.shape))
         u = self._bounds.unsquash(X) / 2
-        return super().log_proba(dist_params, u) - self._log_jacobian(_log_2cosh(u))
+        terms, on_edges = self._log_terms(dist_params, u, edges := self._bounds.saturation(), 0.5)
+        stretch = self._log_slope(_log_2cosh(u))
+        for edge, is_on in zip(edges, on_edges, strict=True):
+            stretch = jnp.where(is_on, np.log(edge.step).astype(u.dtype)[None], stretch)
+        return self._total(terms - stretch)
 
+    @over_leading_axes
     def entropy(self, dist_params: PyTree) -> jax.Array:
         mu, logvar = self._moments(dist_params)
         mean_log_2cosh = _mean_log_2cosh(mu, jnp.exp(logvar / 2))
@@ -91,8 +102,11 @@ class SquashedNormalDist(GaussianDistribution):
         return self._bounds.squash(2 * u)  # (1 + tanh u) / 2 = sigmoid(2 u)
 
     def _log_jacobian(self, log_2cosh: jax.Array) -> jax.Array:
+        return self._total(self._log_slope(log_2cosh))
+
+    def _log_slope(self, log_2cosh: jax.Array) -> jax.Array:
         # dx/du = width / (2 cosh(u)^2)
-        return self._total(np.log(2 * self._bounds.width) - 2 * log_2cosh)
+        return np.log(2 * self._bounds.width).astype(log_2cosh.dtype)[None] - 2 * log_2cosh
 
 
 def _log_2cosh(u: jax.Array) -> jax.Array:

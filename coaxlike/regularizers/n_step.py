@@ -7,22 +7,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from coaxlike._learner import Metrics, check_kind
-from coaxlike._transitions import TransitionBatch
+from coaxlike._base.transitions import TransitionBatch
 from coaxlike.approximators.heads import per_action
 from coaxlike.approximators.of_states import StateDistribution
 from coaxlike.core.fields import Number
 from coaxlike.core.methods import compiled
+from coaxlike.learners.arguments import check_kind
 from coaxlike.ops.arguments import as_count
 from coaxlike.regularizers.penalties import EntropyRegularizer, entropy_metrics
-from coaxlike.typing import Key, PyTree
+from coaxlike.typing import Key, Metrics, PyTree
 
 
 class NStepEntropyRegularizer(EntropyRegularizer):
-    r"""The penalty :math:`-\beta \sum_{k \in n} \gamma^k H[\pi(\cdot|s_{t+k})]`, for TD targets.
+    r"""The penalty :math:`-\beta \sum_{k \in n} \gamma^k H[\pi(\cdot|s_{t+k})]`.
 
-    A step after the end of its episode adds nothing. Batches must come from an
-    ``NStep(..., record_extra_info=True)``.
+    It serves a TD learner's target and a policy's objective. A step after the end of its episode
+    adds nothing. Batches must come from an ``NStep(..., record_extra_info=True)``.
 
     Args:
         f: A policy.
@@ -75,7 +75,29 @@ class NStepEntropyRegularizer(EntropyRegularizer):
         rng: Key,
         transition_batch: TransitionBatch,
     ) -> tuple[jax.Array, Metrics]:
-        info = transition_batch.extra_info
+        return self._over_steps(self.f, params, state, rng, transition_batch, hyperparams)
+
+    def _in_loss(
+        self,
+        pi: Any,
+        params: PyTree,
+        key: Key,
+        batch: TransitionBatch,
+        dist_params: PyTree,
+        hyperparams: dict[str, Any],
+    ) -> tuple[jax.Array, Metrics]:
+        return self._over_steps(pi, params, pi.function_state, key, batch, hyperparams)
+
+    def _over_steps(
+        self,
+        pi: StateDistribution,
+        params: PyTree,
+        state: PyTree,
+        rng: Key,
+        batch: TransitionBatch,
+        hyperparams: dict[str, Any],
+    ) -> tuple[jax.Array, Metrics]:
+        info = batch.extra_info
         if not isinstance(info, Mapping) or not {"states", "dones"} <= info.keys():
             raise TypeError(
                 "transition_batch.extra_info must hold 'states' and 'dones': trace with "
@@ -86,7 +108,7 @@ class NStepEntropyRegularizer(EntropyRegularizer):
                 f"n must not exceed the tracer's {len(info['states']) - 1} steps, got {self.n}"
             )
         steps = [
-            self.f._evaluate(params, state, jax.random.fold_in(rng, k), info["states"][k])[0]
+            pi._evaluate(params, state, jax.random.fold_in(rng, k), info["states"][k])[0]
             for k in self.n
         ]
         dist_params = jax.tree.map(lambda *leaves: jnp.stack(leaves), *steps)

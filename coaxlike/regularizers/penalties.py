@@ -5,14 +5,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from coaxlike._learner import Metrics, check_kind
-from coaxlike._transitions import TransitionBatch
+from coaxlike._base.transitions import TransitionBatch
 from coaxlike.approximators.action_distributions import ActionDistribution
 from coaxlike.approximators.of_states import StateDistribution
 from coaxlike.core.component import Component
 from coaxlike.core.fields import Number, State
 from coaxlike.core.methods import compiled
-from coaxlike.typing import Key, PyTree
+from coaxlike.learners.arguments import check_kind
+from coaxlike.ops.masks import masked_like
+from coaxlike.typing import Key, Metrics, PyTree
 
 
 class Regularizer(Component):
@@ -68,6 +69,18 @@ class Regularizer(Component):
         inputs = (transition_batch.S, transition_batch.A)[: 1 + takes_actions]
         return self._assess(self.f._evaluate(params, state, rng, *inputs)[0], hyperparams)
 
+    def _in_loss(
+        self,
+        pi: StateDistribution,
+        params: PyTree,
+        key: Key,
+        batch: TransitionBatch,
+        dist_params: PyTree,
+        hyperparams: dict[str, Any],
+    ) -> tuple[jax.Array, Metrics]:
+        """The penalties in the loss of a policy, whose ``params`` have given ``dist_params``."""
+        return self._assess(dist_params, hyperparams)
+
     def _assess(self, dist_params: PyTree, hyperparams: dict[str, Any]) -> tuple[Any, Metrics]:
         penalty = self.function(dist_params, **hyperparams)
         size = jax.tree.leaves(dist_params)[0].shape[self._spans_steps]
@@ -77,16 +90,6 @@ class Regularizer(Component):
                 f"{(size,)}, got {jnp.shape(penalty)}"
             )
         return penalty, self.metrics_func(dist_params, **hyperparams)
-
-
-def check_in_loss(regularizer: Any) -> None:
-    """Raise unless a regularizer is ``None``, or can be added to a loss."""
-    check_kind("regularizer", regularizer, Regularizer | None, "a Regularizer")
-    if regularizer is not None and regularizer._spans_steps:
-        raise TypeError(
-            f"a {type(regularizer).__name__} sums over later steps, so it serves only as the "
-            "policy_regularizer of a TD learner"
-        )
 
 
 class EntropyRegularizer(Regularizer):
@@ -144,6 +147,8 @@ class _Priors(State):
 class KLDivRegularizer(Regularizer):
     r"""The penalty :math:`\beta\, \mathrm{KL}[\pi(\cdot|s) \,\|\, \pi_\text{prior}]`.
 
+    The prior is taken over the actions that the policy's mask allows.
+
     Args:
         f: A policy, or any other function that gives a distribution.
         beta: The strength :math:`\beta`. It can be assigned at any time.
@@ -172,10 +177,22 @@ class KLDivRegularizer(Regularizer):
     def function(  # type: ignore[override]
         self, dist_params: PyTree, priors: PyTree, beta: Any
     ) -> jax.Array:
-        return beta * self.f.proba_dist.kl_divergence(dist_params, priors)
+        return beta * self._divergence(dist_params, priors)
 
     def metrics_func(  # type: ignore[override]
         self, dist_params: PyTree, priors: PyTree, beta: Any
     ) -> Metrics:
-        kl_div = self.f.proba_dist.kl_divergence(dist_params, priors).mean()
+        kl_div = self._divergence(dist_params, priors).mean()
         return {"KLDivRegularizer/beta": beta, "KLDivRegularizer/kl_div": kl_div}
+
+    def _divergence(self, dist_params: PyTree, priors: PyTree) -> jax.Array:
+        # By path, since a list may stand for a tuple.
+        own = dict(jax.tree.leaves_with_path(dist_params))
+
+        def restrict(path: Any, prior: jax.Array) -> jax.Array:
+            is_logits = path[-1:] == (jax.tree_util.DictKey("logits"),) and path in own
+            return masked_like(prior, own[path]) if is_logits else prior
+
+        return self.f.proba_dist.kl_divergence(
+            dist_params, jax.tree.map_with_path(restrict, priors)
+        )

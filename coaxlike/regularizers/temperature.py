@@ -9,16 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box, Discrete, Space
 
-from coaxlike._learner import Learner, Metrics, check_kind, weighted_mean
-from coaxlike._transitions import TransitionBatch
+from coaxlike._base.transitions import TransitionBatch
 from coaxlike.approximators.features import check_rows
 from coaxlike.approximators.policies import Actor
 from coaxlike.core.component import Component
 from coaxlike.core.fields import Number, checked_number
-from coaxlike.core.methods import compiled
 from coaxlike.core.packing import Weights
+from coaxlike.learners.arguments import check_kind
+from coaxlike.learners.base import Learner, half
+from coaxlike.ops.masks import share_of_largest_entropy
+from coaxlike.ops.weights import weighted_mean
 from coaxlike.proba_dists import SquashedNormalDist
-from coaxlike.typing import Batch, Key, PyTree
+from coaxlike.typing import Batch, Key, Metrics, PyTree
 
 
 class Temperature(Learner):
@@ -34,7 +36,8 @@ class Temperature(Learner):
         initial: The first value of :math:`\alpha`.
         target_entropy: :math:`\bar H`, in nats. For a ``Box``, by default the paper's -1 a
             dimension for actions scaled to :math:`[-1, 1]`. For ``Discrete(n)``, by default half
-            of :math:`\log n`. It can be assigned at any time.
+            of :math:`\log n`, where each row counts the actions that its mask allows. It can be
+            assigned at any time.
         optimizer: An optax optimiser. By default, Adam at 1e-3.
         axis_name: An axis of ``shard_map`` or ``vmap`` over which each batch is spread.
 
@@ -77,7 +80,7 @@ class Temperature(Learner):
         """Take one gradient step on the batch's observations, and give the metrics."""
         return self._update(transition_batch)
 
-    @compiled
+    @half
     def grads_and_metrics(self, transition_batch: TransitionBatch) -> tuple[Any, Any, Metrics]:
         """The first half of :meth:`update`. Gives ``(grads, function_state, metrics)``."""
         return self._gradients(transition_batch)[:3]
@@ -90,7 +93,11 @@ class Temperature(Learner):
         first, second = jax.random.split(key)
         dist_params, _ = self.pi._evaluate(self.pi.params, self.pi.function_state, first, batch.S)
         _, entropies = sample_with_entropy(self.pi, check_rows("S", batch, dist_params), second)
-        loss = params["log_alpha"] * weighted_mean(batch.W, entropies - self.target_entropy)
+        target = self.target_entropy
+        if isinstance(self.pi.action_space, Discrete):
+            is_default = jnp.isclose(target, _default_target(self.pi))
+            target *= jnp.where(is_default, share_of_largest_entropy(dist_params["logits"]), 1)
+        loss = params["log_alpha"] * weighted_mean(batch.W, entropies - target)
         metrics = {"value": self.value, "entropy": weighted_mean(batch.W, entropies)}
         return loss, ({}, self._labelled(metrics), None)
 

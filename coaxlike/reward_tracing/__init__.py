@@ -1,7 +1,7 @@
 """Tracers turn the steps of episodes into transitions that a learner can use."""
 
-from coaxlike._public import publish
-from coaxlike._transitions import TransitionBatch
+from coaxlike._base.public import publish
+from coaxlike._base.transitions import TransitionBatch
 from coaxlike.reward_tracing.monte_carlo import MonteCarlo
 from coaxlike.reward_tracing.n_step import NStep
 

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from coaxlike._checks import is_eager
-from coaxlike._transitions import TransitionBatch, as_number, as_reward, as_weight
+from coaxlike._base.checks import is_eager
+from coaxlike._base.transitions import TransitionBatch, as_number, as_reward, as_weight
+from coaxlike._rows.contents import Contents, HoldsContents
+from coaxlike._rows.frames import as_column, keep, lend, refreeze, row_at
 from coaxlike.core.fields import Number
 from coaxlike.errors import EpisodeDoneError, InsufficientCacheError, TraceError
-from coaxlike.reward_tracing.contents import Contents, HoldsContents
-from coaxlike.reward_tracing.frames import as_column, keep, lend, refreeze, row_at
 from coaxlike.typing import Action, Batch, Observation
 
 

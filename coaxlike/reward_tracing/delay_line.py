@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from coaxlike._transitions import TransitionBatch
+from coaxlike._base.transitions import TransitionBatch
 from coaxlike.typing import Batch
 
 Line = dict[str, Batch]
@@ -38,18 +38,23 @@ def push(line: Line, step: Line) -> Line:
     return jax.tree.map(lambda xs, x: jnp.concatenate([xs[:, 1:], x[:, None]], axis=1), line, step)
 
 
-def truncate_newest(line: Line) -> Line:
-    newest = line["status"][..., -1]
-    status = (
-        jnp.asarray(line["status"]).at[..., -1].set(jnp.where(newest == RUNNING, TRUNCATED, newest))
-    )
-    return {**line, "status": status}
+def truncate_newest(line: Line, where: Any = True) -> Line:
+    status = jnp.asarray(line["status"])
+    is_cut = (status[..., -1] == RUNNING) & where
+    return {**line, "status": status.at[..., -1].set(jnp.where(is_cut, TRUNCATED, status[..., -1]))}
+
+
+def jumps(line: Line, step: Line) -> jax.Array:
+    """Whether the incoming step starts elsewhere than where the newest one ended."""
+    pairs = zip(jax.tree.leaves(line["S_next"]), jax.tree.leaves(step["S"]), strict=True)
+    flags = [(ends[:, -1] != start).reshape(len(start), -1) for ends, start in pairs]
+    return jnp.concatenate(flags, axis=1).any(axis=1)
 
 
 def trace_oldest(line: Line, step: Line, gamma: Any) -> tuple[TransitionBatch, jax.Array]:
     """The transition from the line's oldest step to the incoming one, and whether it exists."""
     num_envs, n = line["status"].shape
-    ages = jnp.arange(n)
+    ages = jnp.arange(n)[None]
     ending = _first_ending(line["status"])
     last = jnp.minimum(ending, n - 1)
     status = _at(line["status"], last)
@@ -60,7 +65,7 @@ def trace_oldest(line: Line, step: Line, gamma: Any) -> tuple[TransitionBatch, j
         S=own["S"],
         A=own["A"],
         logP=own["logP"],
-        Rn=jnp.where(ages <= last[:, None], discounts[:n] * line["R"], 0).sum(axis=1),
+        Rn=jnp.where(ages <= last[:, None], discounts[None, :n] * line["R"], 0).sum(axis=1),
         In=jnp.where(status == TERMINATED, 0, discounts[last + 1]),
         S_next=_where(running, step["S"], _where(truncated, _at(line["S_next"], last), own["S"])),
         A_next=_where(running, step["A"], own["A"]),
@@ -92,7 +97,7 @@ def by_key(steps: Sequence[Sequence[Batch]]) -> dict[str, tuple[Batch, ...]]:
 def _first_ending(status: jax.Array) -> jax.Array:
     """For each environment, the position of the first step that ends an episode, or ``n``."""
     n = status.shape[1]
-    return jnp.where(status > RUNNING, jnp.arange(n), n).min(axis=1)
+    return jnp.where(status > RUNNING, jnp.arange(n)[None], n).min(axis=1)
 
 
 def _at(tree: Batch, positions: jax.Array) -> Batch:

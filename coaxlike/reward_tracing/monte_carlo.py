@@ -1,6 +1,6 @@
 """Returns over whole episodes."""
 
-from coaxlike._transitions import TransitionBatch
+from coaxlike._base.transitions import TransitionBatch
 from coaxlike.reward_tracing.base import Episode, Tracer, transition
 
 

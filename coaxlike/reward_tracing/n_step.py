@@ -6,15 +6,16 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 
-from coaxlike._checks import is_eager
-from coaxlike._transitions import TransitionBatch
+from coaxlike._base.checks import is_eager
+from coaxlike._base.transitions import TransitionBatch, unshared
+from coaxlike._rows.allocation import as_size, conform, no_rows
+from coaxlike._rows.frames import lend
 from coaxlike.core.fields import State
 from coaxlike.core.methods import compiled
+from coaxlike.envs.outcome import episode_starts
 from coaxlike.ops.arguments import as_count
 from coaxlike.reward_tracing import delay_line
-from coaxlike.reward_tracing.allocation import as_size, conform, no_rows, snapshot
 from coaxlike.reward_tracing.base import Episode, Tracer, transition
-from coaxlike.reward_tracing.frames import lend
 from coaxlike.typing import Batch
 
 
@@ -49,11 +50,13 @@ class NStep(Tracer):
     """
 
     _line = State(per_device=True)
+    _sees_lengths = State(per_device=True, default=lambda tracer: tracer._all_false())
 
     def __init__(self, n: int, gamma: Any, record_extra_info: bool = False) -> None:
         super().__init__(gamma)
         self.n = as_size("n", n)
         self.record_extra_info = bool(record_extra_info)
+        self._sees_lengths = None
 
     def allocate(self, env: Any) -> Self:
         """Make the arrays that :meth:`step` needs, and return this tracer.
@@ -64,6 +67,7 @@ class NStep(Tracer):
         """
         num_envs = as_count(getattr(env, "num_envs", 1), "env.num_envs")
         self._line = delay_line.empty_line(no_rows(env), num_envs, self.n)
+        self._sees_lengths = self._all_false()
         return self
 
     def step(self, S: Batch, A: Batch, logP: Batch, outcome: Any) -> tuple[TransitionBatch, Any]:
@@ -73,7 +77,8 @@ class NStep(Tracer):
             S: The observations, with leaves of shape ``(num_envs, ...)``.
             A: The actions taken there.
             logP: Their log-probabilities, of shape ``(num_envs,)``.
-            outcome: What ``env.step(A)`` returned: a :class:`coaxlike.envs.Outcome`.
+            outcome: What ``env.step(A)`` returned: a :class:`coaxlike.envs.Outcome`. If it is an
+                episode's first step, as after ``env.reset()``, the episode before is truncated.
 
         Returns:
             A batch with one row an environment, and ``valid``, bools of shape ``(num_envs,)``.
@@ -92,10 +97,12 @@ class NStep(Tracer):
             raise ValueError("step needs arrays to work in: call tracer.allocate(env) first")
         step = {"S": S, "A": A, "logP": logP, "R": outcome.R, "S_next": outcome.S_next}
         flags = outcome.terminated, outcome.truncated, outcome.valid
-        return self._step(*snapshot((step, flags)))
+        return self._step(*unshared((step, flags, getattr(outcome, "episode_length", None))))
 
     @compiled
-    def _step(self, step: delay_line.Line, flags: tuple[Any, ...]) -> tuple[TransitionBatch, Any]:
+    def _step(
+        self, step: delay_line.Line, flags: tuple[Any, ...], lengths: Any
+    ) -> tuple[TransitionBatch, Any]:
         line = self._line
         if line["status"].shape[1:] != (self.n,):
             raise ValueError(
@@ -105,6 +112,10 @@ class NStep(Tracer):
             )
         step = {**step, "status": delay_line.status_of(*flags)}
         step = {k: conform(x, line[k], len(line["status"]), k, lead=2) for k, x in step.items()}
+        if lengths is not None:
+            is_first, self._sees_lengths = episode_starts(lengths, self._sees_lengths)
+            was_reset = is_first & (self._sees_lengths | delay_line.jumps(line, step))
+            line = delay_line.truncate_newest(line, was_reset)
         batch, valid = delay_line.trace_oldest(line, step, self.gamma)
         if self.record_extra_info:
             batch.extra_info = delay_line.extra_info(line, step)
@@ -123,6 +134,9 @@ class NStep(Tracer):
             super()._cut_episodes()
         if self._is_allocated():
             self._line = delay_line.truncate_newest(self._line)
+
+    def _all_false(self) -> np.ndarray | None:
+        return np.zeros(self._line["status"].shape[:-1], bool) if self._is_allocated() else None
 
     def _is_allocated(self) -> bool:
         return "_line" in self._traced

@@ -8,23 +8,17 @@ import jax
 import jax.numpy as jnp
 from gymnasium.spaces import Discrete
 
-from coaxlike._learner import (
-    Learner,
-    Metrics,
-    check_batch,
-    check_kind,
-    field_of,
-    weighted_mean,
-)
-from coaxlike._transitions import TransitionBatch
+from coaxlike._base.transitions import TransitionBatch
 from coaxlike.approximators.action_values import Q, StochasticQ, check_actions, check_critic
 from coaxlike.approximators.features import check_rows
 from coaxlike.approximators.heads import per_action
 from coaxlike.approximators.policies import Actor
 from coaxlike.core.methods import compiled
-from coaxlike.core.threefry import key_for
+from coaxlike.learners.arguments import check_batch, check_kind, field_of
+from coaxlike.learners.base import Learner, half
+from coaxlike.ops.weights import weighted_mean
 from coaxlike.regularizers import Regularizer
-from coaxlike.typing import Batch, Key, PyTree
+from coaxlike.typing import Batch, Key, Metrics, PyTree
 from coaxlike.value_losses import huber
 
 LossFunction = Callable[..., jax.Array]
@@ -69,12 +63,19 @@ class TDLearner(Learner):
         """The function states that :meth:`target_func` gets."""
         return self._gather("function_state")
 
-    def update(self, transition_batch: TransitionBatch, return_td_error: bool = False) -> Any:
+    def update(
+        self,
+        transition_batch: TransitionBatch,
+        return_td_error: bool = False,
+        *,
+        return_priority: bool = False,
+    ) -> Any:
         """Take one gradient step.
 
         Returns:
-            The metrics or, with ``return_td_error``, the metrics and :meth:`td_error` from before
-            the step. Each key is the class's name, a slash, and one of ``loss``, ``td_error`` (the
+            The metrics or, on request, a tuple of the metrics, :meth:`td_error` and
+            :meth:`priority`, from before the step and in that order.
+            Each key is the class's name, a slash, and one of ``loss``, ``td_error`` (the
             weighted mean), ``td_error_targ`` (the same, of online minus target network),
             ``grads_max`` and ``grads_norm``.
 
@@ -82,12 +83,22 @@ class TDLearner(Learner):
             ~coaxlike.errors.NonFiniteError: If the loss or a gradient is not finite. Nothing has
                 changed then. Under a JAX transform the step is counted in ``skipped_updates``.
         """
-        return self._update(transition_batch, per_row=bool(return_td_error))
+        wanted = ("td_error",) * bool(return_td_error)
+        if not return_priority:
+            return self._update(transition_batch, per_row=wanted)
+        if self._is_one_step():
+            return self._update(transition_batch, per_row=(*wanted, "priority"))
+        priority, result = (
+            self.priority(transition_batch),
+            self._update(transition_batch, per_row=wanted),
+        )
+        return *(result if wanted else [result]), priority
 
-    @compiled
+    @half
     def grads_and_metrics(self, transition_batch: TransitionBatch) -> tuple[Any, Any, Metrics, Any]:
         """The first half of :meth:`update`: ``(grads, function_state, metrics, td_error)``."""
-        return self._gradients(transition_batch)
+        grads, state, metrics, rows, _ = self._gradients(transition_batch)
+        return grads, state, metrics, rows()["td_error"]
 
     @compiled
     def td_error(self, transition_batch: TransitionBatch) -> jax.Array:
@@ -95,10 +106,24 @@ class TDLearner(Learner):
 
         With the default loss, that is target minus prediction clipped to ``[-1, 1]``. With
         ``raw_td_error`` it is the plain difference. It is in transformed units, and compares the
-        means of distributions.
+        means of distributions. The network runs in evaluation mode.
         """
-        check_batch(transition_batch)
-        return self._loss(self._trained.params, self._peek_key(), transition_batch)[1][2]
+        return self._per_row(transition_batch)["td_error"]
+
+    @compiled
+    def priority(self, transition_batch: TransitionBatch) -> jax.Array:
+        """For each row, how far the prediction is from its target, for prioritised replay.
+
+        For plain values that is the size of :meth:`td_error`. For a distribution it sees more than
+        the mean: it is the KL divergence from the target (Hessel et al. 2018), or the row's
+        quantile loss. Shape ``(B,)``.
+        """
+        return self._per_row(transition_batch)["priority"]
+
+    def _per_row(self, batch: TransitionBatch) -> dict[str, jax.Array]:
+        check_batch(batch)
+        key = self._peek_key()
+        return self._rows(key, batch, self._target(*jax.random.split(key, 4)[1:3], batch)[0])
 
     @property
     def _trained(self) -> Any:
@@ -133,15 +158,22 @@ class TDLearner(Learner):
         td_error = self._error(head.raw_mean(target), prediction)
         gap = self._error(prediction, functools.reduce(jnp.minimum, map(lagged, self._lagging)))
         metrics |= {"td_error": weighted_mean(W, td_error), "td_error_targ": weighted_mean(W, gap)}
-        return loss, (state, self._labelled(metrics), td_error)
+        return loss, (state, self._labelled(metrics), target)
+
+    def _rows(self, key: Key, batch: TransitionBatch, target: Batch) -> dict[str, jax.Array]:
+        # These are read with dropout off. Where that changes nothing, XLA merges the two passes.
+        f, key = self._trained, jax.random.split(key, 4)[0]
+        output, _ = f._evaluate(f.params, f.function_state, key, *self._inputs(batch))
+        check_rows("S", batch, output)
+        td_error = self._error(f._head.raw_mean(target), f._head.raw_mean(output))
+        return {"td_error": td_error, "priority": f._head.priority(target, output, td_error)}
 
     def _target(self, key: Key, bonus_key: Key, batch: TransitionBatch) -> tuple[Batch, Metrics]:
         """The target, with the regularizer's bonus."""
         params, state = self.target_params, self.target_function_state
-        target = self.target_func(params, state, key_for(self.target_func, key), batch)
+        target = self.target_func(params, state, key, batch)
         if (regularizer := self.policy_regularizer) is None:
             return target, {}
-        bonus_key = key_for(regularizer.batch_eval, bonus_key)
         penalty, metrics = regularizer.batch_eval(
             params["reg"], params["reg_hparams"], state["reg"], bonus_key, batch
         )

@@ -1,18 +1,19 @@
 """TD learners whose target is the lowest of several estimates."""
 
+import warnings
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from coaxlike._learner import check_kind
 from coaxlike.approximators.action_values import check_actions
 from coaxlike.approximators.features import postprocess
 from coaxlike.approximators.heads import lowest, per_action
 from coaxlike.core.methods import compiled
+from coaxlike.learners.arguments import check_kind
 from coaxlike.noise import GaussianNoise
-from coaxlike.proba_dists.categorical import greedy_weights, masked_sum
+from coaxlike.ops.weights import greedy_weights, masked_sum
 from coaxlike.regularizers import Regularizer
 from coaxlike.regularizers.temperature import HasTemperature, sample_with_entropy
 from coaxlike.td_learning.base import ActionValueLearner, LossFunction, Successors
@@ -32,6 +33,8 @@ class _ClippedLearner(ActionValueLearner):
         self.pi_targ_list = [
             self._checked_policy("each of pi_targ_list", f) for f in policies or ()
         ]
+        if len({getattr(f, "num_bins", None) for f in critics}) > 1 and hasattr(q, "num_bins"):
+            raise TypeError("all of q_targ_list must have the same num_bins")
         if len(critics) * (len(policies) if needs_policy else 1) < 2:
             raise ValueError(
                 f"{type(self).__name__} needs at least two estimates to take the lowest of, got "
@@ -96,6 +99,10 @@ class ClippedDoubleQLearning(_ClippedLearner):
         axis_name: Hashable = None,
     ) -> None:
         self._set_lists(q, pi_targ_list, q_targ_list, needs_policy=False)
+        if self.pi_targ_list and self._is_discrete:
+            warnings.warn(
+                "pi_targ_list is not used, because the actions are Discrete", stacklevel=2
+            )
         check_kind("target_noise", target_noise, GaussianNoise | None, "a GaussianNoise")
         if target_noise is not None:
             check_actions("target_noise", target_noise, q.action_space)

@@ -8,7 +8,7 @@ import jax
 
 from coaxlike.core.fields import Number
 from coaxlike.core.methods import compiled
-from coaxlike.proba_dists.categorical import greedy_weights, masked_sum
+from coaxlike.ops.weights import greedy_weights, masked_sum
 from coaxlike.regularizers import Regularizer
 from coaxlike.td_learning.base import ActionValueLearner, LossFunction, Successors
 from coaxlike.typing import Batch, Key, PyTree

@@ -5,10 +5,10 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from coaxlike._checks import require
-from coaxlike._learner import check_kind, field_of
+from coaxlike._base.checks import require
 from coaxlike.approximators.state_values import StochasticV, V
 from coaxlike.core.methods import compiled
+from coaxlike.learners.arguments import check_kind, field_of
 from coaxlike.regularizers import Regularizer
 from coaxlike.td_learning.base import ActionValueLearner, LossFunction, Successors, TDLearner
 from coaxlike.typing import Batch, Key, PyTree

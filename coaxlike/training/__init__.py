@@ -1,6 +1,6 @@
 """Runs a step function, eagerly or compiled, and evaluates and plots what it has learned."""
 
-from coaxlike._public import publish
+from coaxlike._base.public import publish
 from coaxlike.training.devices import data_parallel
 from coaxlike.training.evaluation import evaluate
 from coaxlike.training.loop import Run, run

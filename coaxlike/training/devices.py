@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import jax
@@ -11,10 +12,10 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from coaxlike.core.agent import Agent
-from coaxlike.core.graph import Graph, build, field_paths, leaves_of, walk
+from coaxlike.core.graph import Graph, build, leaves_of, slots_of, walk
+from coaxlike.core.paths import component_paths, field_paths
 from coaxlike.core.seeding import Seeded
-
-Step = Callable[[Any, Any], tuple[Any, Any]]
+from coaxlike.training.steps import Step
 
 _KEY = vars(Seeded)["_key"]
 _STRIDE = np.uint32(0x85EBCA6B)  # odd, so that each device's streams start somewhere else
@@ -27,6 +28,11 @@ def as_mesh(mesh: Any) -> Mesh:
     if len(mesh.axis_names) != 1:
         raise ValueError(f"mesh must have one axis, got {mesh.axis_names}")
     return Mesh(mesh.devices, mesh.axis_names)
+
+
+def using(mesh: Mesh | None) -> AbstractContextManager[Any]:
+    """Puts a run's mesh in the place of any that ``jax.set_mesh`` has set."""
+    return nullcontext() if mesh is None else jax.set_mesh(mesh)
 
 
 def data_parallel(step: Step, mesh: Mesh) -> Step:
@@ -58,7 +64,7 @@ def data_parallel(step: Step, mesh: Mesh) -> Step:
     @functools.wraps(step)
     def parallel_step(agent: Agent, t: Any) -> tuple[Agent, Any]:
         graph, nodes = walk([agent])
-        _check_axis_names(nodes, axis)
+        _check_axis_names([nodes[i] for i in component_paths(graph, links=False)], axis)
         values = leaves_of(graph, nodes)
         specs = _specs(graph, values, mesh, is_sweep=False)
 
@@ -107,17 +113,17 @@ def values_after(graph: Graph, agent: Any) -> list[Any]:
     return leaves_of(graph, nodes)
 
 
-def fields_of(graph: Graph) -> list[Any]:
-    return [field for layout, _ in graph for _, field in layout.fields]
+def _fields_of(graph: Graph) -> list[Any]:
+    return [field for *_, field in slots_of(graph)]
 
 
 def _on_keys(graph: Graph, values: list[Any], function: Callable[[Any], Any]) -> list[Any]:
-    return [function(x) if f is _KEY else x for f, x in zip(fields_of(graph), values, strict=True)]
+    return [function(x) if f is _KEY else x for f, x in zip(_fields_of(graph), values, strict=True)]
 
 
 def _specs(graph: Graph, values: list[Any], mesh: Mesh, is_sweep: bool) -> list[P]:
     specs = []
-    for field, path, value in zip(fields_of(graph), field_paths(graph), values, strict=True):
+    for field, path, value in zip(_fields_of(graph), field_paths(graph), values, strict=True):
         is_split = is_sweep or (field.per_device and field is not _KEY)
         for shape in map(jnp.shape, jax.tree.leaves(value)) if is_split else ():
             if not shape or shape[0] % mesh.size:

@@ -1,44 +1,52 @@
 """The function that runs a whole training."""
 
 import os
-import signal
-import threading
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
-from functools import partial
+from collections.abc import Callable
+from contextlib import closing
 from typing import Any, Literal, NamedTuple
 
+import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from coaxlike import checkpoint
-from coaxlike._checks import is_eager
+from coaxlike._base.checks import is_eager
+from coaxlike._base.hosts import from_each
 from coaxlike.core.agent import Agent
+from coaxlike.core.graph import walk
+from coaxlike.core.storage import has_lost
 from coaxlike.errors import TraceError
 from coaxlike.ops.arguments import as_count
-from coaxlike.training.chunks import compiled_chunk, eager_chunk
-from coaxlike.training.devices import Step, as_mesh
-from coaxlike.training.metrics import means
+from coaxlike.training.chunks import CompiledSteps
+from coaxlike.training.devices import as_mesh
 from coaxlike.training.reporting import Reporter
 from coaxlike.training.rollouts import needs_host
+from coaxlike.training.saving import Folder
+from coaxlike.training.steps import EagerSteps, Step, Steps
+from coaxlike.training.stopping import Signals
 
 _NUM_CHUNKS = 100
 _LONGEST_CHUNK = 10_000
 _LAST_STEP = 2**31 - 1
+
+# Several processes all take the highest of theirs.
+_FINISHED, _INTERRUPTED, _STOPPED, _FAILED = range(4)
+_STATUSES: Any = "finished", "interrupted", "stopped"
 
 
 class Run(NamedTuple):
     """What :func:`run` returns.
 
     Attributes:
-        agent: The agent after the last finished chunk.
+        agent: The agent after the last finished chunk: the object that was passed in.
         metrics: For each name, an array with a row for each chunk, and then the axes of a sweep.
             A row is the mean over the chunk, or NaN if nothing was reported. ``step`` and
             ``env_steps`` say how far the run had come, and ``skipped_updates`` counts the updates
-            so far that were skipped for a gradient that was not finite.
+            so far that were skipped for a gradient that was not finite. If any other check on
+            values has failed in a compiled run, ``failed_checks`` counts the steps so far in
+            which one did.
         step: The number of the next step.
-        status: ``"finished"``, ``"stopped"`` by the callback, or ``"interrupted"`` by Ctrl-C.
+        status: ``"finished"``, ``"stopped"`` by the callback, or ``"interrupted"`` by a signal.
 
     >>> from coaxlike import Agent
     >>> run(lambda agent, t: (agent, {"t": t}), Agent(), 2, progress=False)
@@ -74,7 +82,9 @@ def run(
     """Call ``step(agent, t)`` for each ``t`` in ``range(start, num_steps)``, a chunk at a time.
 
     The agent is trained in place. Ctrl-C ends the run when the chunk does; a second Ctrl-C raises
-    ``KeyboardInterrupt`` at once.
+    ``KeyboardInterrupt`` at once. SIGTERM ends it too, and takes its usual effect once the run has
+    saved. After an exception, the agent is as it was before the step or the compiled chunk that
+    failed, and is saved so.
 
     Args:
         step: Returns ``(agent, report)``. The report holds numbers and arrays, in dicts that name
@@ -94,9 +104,10 @@ def run(
         callback: Called after each chunk, with the agent and that chunk's metrics. If it returns
             something true, the run stops.
         progress: Whether to show a progress bar.
-        tensorboard_dir: A folder for TensorBoard's event file. A sweep's lanes are averaged.
+        tensorboard_dir: A folder for TensorBoard's event file. A sweep's lanes are averaged. If
+            it holds one already, a run that starts at step 0 gets a new folder inside it.
         checkpoint_dir: A folder to save the agent in. If it already holds a good checkpoint, the
-            run resumes from the newest one, with a new agent of which ``agent`` is the template.
+            agent takes the values of the newest one, and the run goes on from there.
         checkpoint_every: The number of steps between checkpoints, rounded up to whole chunks. By
             default, a tenth of the run. The run also saves when it ends.
         keep_checkpoints: How many of the newest checkpoints to keep.
@@ -122,61 +133,88 @@ def run(
     every = as_count(every, "checkpoint_every")
     if checkpoint_every is not None and checkpoint_dir is None:
         raise ValueError("checkpoint_every needs a checkpoint_dir")
-    take_steps = _stepper(step, agent, num_steps, compiled, sweep_axes, mesh)
-    if checkpoint_dir is not None and (found := checkpoint.load_latest(checkpoint_dir, agent)):
-        agent, t = found
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback must be a function (agent, metrics), got {callback!r}")
+    signals, mesh = Signals(), None if mesh is None else as_mesh(mesh)
+    steps = _steps(step, agent, num_steps, compiled, sweep_axes, mesh, signals)
+    has_many_hosts = mesh is not None and len({d.process_index for d in mesh.devices.flat}) > 1
+    folder = (
+        None if checkpoint_dir is None else Folder(checkpoint_dir, keep, sweep_axes, has_many_hosts)
+    )
+    steps.t = t = t if folder is None else folder.resume(agent, t, num_steps)
+    reporter = Reporter(t, num_steps, progress, tensorboard_dir, folder and folder.env_steps)
 
-    status: Any = "finished"
-    saved = t
-    with ExitStack() as stack:
-        reporter = stack.enter_context(closing(Reporter(t, num_steps, progress, tensorboard_dir)))
-        interrupted = stack.enter_context(_deferred_interrupt())
-        while t < num_steps and status == "finished":
-            first, t = t, min(t + size, num_steps)
-            agent, totals = take_steps(agent, first, t)
-            metrics = reporter.record(agent, t, means(totals))
-            if callback is not None and callback(agent, metrics):
-                status = "stopped"
-            elif interrupted.is_set() and t < num_steps:
-                status = "interrupted"
-            is_last = t == num_steps or status != "finished"
-            if checkpoint_dir is not None and (is_last or t - saved >= every):
-                checkpoint.save_numbered(checkpoint_dir, agent, saved := t, keep=keep)
-    if status == "interrupted":
-        warnings.warn(f"the run was interrupted before step {t}", stacklevel=2)
-    return Run(agent, reporter.history(), t, status)
+    def save() -> None:
+        if folder is not None and steps.t > folder.step:
+            folder.save(steps.agent, steps.t, reporter.env_steps_at(steps.t))
+
+    status = _FINISHED
+    with signals, closing(reporter):
+        while steps.t < num_steps and status == _FINISHED:
+            can_save = not has_many_hosts  # a save would wait for the others
+            try:
+                chunk = steps.take(min(steps.t + size, num_steps))
+                try:
+                    metrics = reporter.record(steps.agent, steps.t, chunk)
+                    status = (
+                        _STOPPED
+                        if callback is not None and callback(steps.agent, metrics)
+                        else _FINISHED
+                    )
+                except Exception:
+                    if has_many_hosts:
+                        from_each(_FAILED)
+                    can_save = True
+                    raise
+            except BaseException as error:
+                if not signals.forced:
+                    _save_after(error, steps, save if can_save else None)
+                raise
+            if (signals.interrupted or signals.terminated) and steps.t < num_steps:
+                status = status or _INTERRUPTED
+            status = max(from_each(status)) if has_many_hosts else status
+            if folder and (status or steps.t == num_steps or steps.t - folder.step >= every):
+                save()
+    if status == _FAILED:
+        raise RuntimeError(f"the callback failed in another process, before step {steps.t}")
+    if status == _INTERRUPTED:
+        warnings.warn(f"the run was interrupted before step {steps.t}", stacklevel=2)
+    return Run(steps.agent, reporter.history(), steps.t, _STATUSES[status])
 
 
-def _stepper(
-    step: Step, agent: Agent, num_steps: int, compiled: bool | None, sweep_axes: int, mesh: Any
-) -> Callable[[Agent, int, int], Any]:
+def _save_after(error: BaseException, steps: Steps, save: Callable[[], None] | None) -> None:
+    """Save if that can be done, and say in the error where the run stands."""
+    if any(map(has_lost, walk([steps.agent])[1])):
+        error.add_note(
+            "The replay that this chunk was writing to is lost. Resume from a checkpoint."
+        )
+        return
+    error.add_note(f"The agent is as it was before step {steps.t}.")
+    try:
+        if save is not None:
+            save()
+    except Exception as other:
+        error.add_note(f"Saving it failed too: {other!r}")
+
+
+def _steps(
+    step: Step,
+    agent: Agent,
+    num_steps: int,
+    compiled: bool | None,
+    sweep_axes: int,
+    mesh: Mesh | None,
+    signals: Signals,
+) -> Steps:
     if not callable(step):
         raise TypeError(f"step must be a function (agent, t), got {step!r}")
     sweep_axes, on_host = as_count(sweep_axes, "sweep_axes", 0), needs_host(agent)
     if not (not on_host if compiled is None else compiled):
         if sweep_axes or mesh is not None:
             raise ValueError("a sweep or a mesh needs a compiled run, and so a JAX environment")
-        return partial(eager_chunk, step)
+        return EagerSteps(step, agent, lambda: signals.terminated)
     if num_steps > _LAST_STEP:
         raise ValueError(f"a compiled run counts to at most {_LAST_STEP}, got {num_steps} steps")
-    mesh = None if mesh is None else as_mesh(mesh)
-    return partial(compiled_chunk, step, sweep_axes=sweep_axes, mesh=mesh)
-
-
-@contextmanager
-def _deferred_interrupt() -> Iterator[threading.Event]:
-    """Within the block, the first Ctrl-C only sets the event."""
-    event, previous = threading.Event(), signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(previous):
-        yield event
-        return
-
-    def on_interrupt(*_: Any) -> None:
-        event.set()
-        signal.signal(signal.SIGINT, previous)
-
-    signal.signal(signal.SIGINT, on_interrupt)
-    try:
-        yield event
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    if jax.config.jax_disable_jit and not sweep_axes and mesh is None:
+        return EagerSteps(step, agent, lambda: signals.terminated)
+    return CompiledSteps(step, agent, sweep_axes, mesh)

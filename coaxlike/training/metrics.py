@@ -10,9 +10,12 @@ import numpy as np
 
 from coaxlike.core.agent import Maybe
 from coaxlike.envs import Outcome
+from coaxlike.ops.moments import accumulate
 
-#: Its mean is the number of environment steps that one call of the step function makes.
-ROWS = "env_steps"
+Totals = dict[str, np.ndarray]  # for each name, shape (..., 2): the sum and the number of terms
+
+# The run's own sums, under names that no report has.
+ROWS, FAILED = "\0rows", "\0failed"
 _NUMBERS = (np.ndarray, np.generic, float, int, jax.Array)
 
 
@@ -28,7 +31,7 @@ def entries(report: Any, name: str = "", mask: Any = True) -> Iterator[tuple[str
         yield f"{prefix}episode_return", report.episode_return, ended
         yield f"{prefix}episode_length", report.episode_length, ended
         if not name:
-            yield ROWS, report.R.size, True
+            yield ROWS, report.valid, mask
     elif isinstance(report, Mapping):
         for key, value in report.items():
             yield from entries(value, f"{prefix}{key}", mask)
@@ -55,15 +58,43 @@ def _total(xp: Any, value: Any, mask: Any) -> Any:
     """The sum of the elements that count, and their number."""
     value = xp.asarray(value, float)
     mask = xp.broadcast_to(_over(xp.asarray(mask, bool), value.ndim), value.shape)
-    return xp.stack([xp.where(mask, value, 0).sum(), mask.sum(dtype=value.dtype)])
+    return xp.stack([xp.where(mask, value, 0).sum(), mask.astype(value.dtype).sum()])
 
 
 def traced_totals(report: Any) -> dict[tuple[str, ...], jax.Array]:
-    """One step's totals: an array ``(len(names), 2)``, under the tuple of the names."""
-    totals: dict[str, Any] = {}
+    """One step's totals: an array ``(len(names), 2)``, under the tuple of the names.
+
+    A name may come several times, since float32 holds a large integer only in two parts.
+    """
+    names, totals = [], []
     for name, value, mask in entries(report):
-        totals[name] = totals.get(name, 0) + _total(jnp, value, mask)
-    return {tuple(totals): jnp.stack([*totals.values()]) if totals else jnp.zeros((0, 2))}
+        value = jnp.asarray(value)
+        if value.dtype.kind in "iu" and value.dtype.itemsize >= 4:
+            value, high = value & 0xFFF, value - (value & 0xFFF)
+            names.append(name)
+            totals.append(_total(jnp, high, mask).at[1].set(0))
+        names.append(name)
+        totals.append(_total(jnp, value, mask))
+    return {tuple(names): jnp.stack(totals) if totals else jnp.zeros((0, 2))}
+
+
+def no_totals(like: dict[tuple[str, ...], jax.Array]) -> dict[tuple[str, ...], jax.Array]:
+    """Running totals, each with its rounding error, so that a long chunk's mean stays exact."""
+    return jax.tree.map(lambda x: jnp.zeros_like(x, shape=(*x.shape, 2)), like)
+
+
+def added(running: dict[tuple[str, ...], jax.Array], step: Any) -> dict[tuple[str, ...], jax.Array]:
+    return jax.tree.map(accumulate, running, step)
+
+
+def fetched(running: dict[tuple[str, ...], jax.Array]) -> Totals:
+    [(names, array)] = running.items()
+    totals: dict[str, Any] = {}
+    for name, total in zip(
+        names, np.moveaxis(np.asarray(array, float).sum(-1), -2, 0), strict=True
+    ):
+        totals[name] = totals.get(name, 0) + total
+    return totals
 
 
 class HostTotals:
@@ -75,7 +106,10 @@ class HostTotals:
     def add(self, report: Any) -> None:
         for name, value, mask in entries(report):
             shapes = getattr(value, "shape", ()), getattr(mask, "shape", ())
-            self._seen[name, shapes].append((value, mask))
+            # An environment may write to the same array again.
+            self._seen[name, shapes].append(
+                (value.copy() if type(value) is np.ndarray else value, mask)
+            )
 
     def result(self) -> dict[str, np.ndarray]:
         totals: dict[str, Any] = {}

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from coaxlike._extras import import_extra
-from coaxlike.training.metrics import ROWS
+from coaxlike._base.extras import import_extra
 
 
 def plot_curves(
@@ -37,7 +36,7 @@ def plot_curves(
     for history in histories:
         if name not in history:
             raise ValueError(f"there is no metric {name!r}: expected one of {sorted(history)}")
-    axis = ROWS if all(ROWS in history for history in histories) else "step"
+    axis = "env_steps" if all("env_steps" in history for history in histories) else "step"
     x = np.asarray(max((history[axis] for history in histories), key=lambda steps: steps[-1]))
     curves = [
         np.interp(x, np.asarray(history[axis])[known], lane[known])
@@ -55,7 +54,9 @@ def plot_curves(
     [line] = ax.plot(x, median, label=label)
     if len(curves) > 1:
         ax.fill_between(x, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
-    ax.set(xlabel="environment steps" if axis == ROWS else "step", ylabel=name.replace("_", " "))
+    ax.set(
+        xlabel="environment steps" if axis == "env_steps" else "step", ylabel=name.replace("_", " ")
+    )
     ax.locator_params(axis="x", nbins=6)  # counts of steps make wide labels
     ax.grid(True, alpha=0.3)
     if label is not None:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from coaxlike._base.transitions import unshared
 from coaxlike.core.agent import Agent
 from coaxlike.core.graph import walk
 from coaxlike.ops.arguments import as_count
@@ -37,5 +38,5 @@ def collect(agent: A, function: Callable[[A], Any], num_steps: int) -> Any:
     """
     if not needs_host(agent):
         return agent.repeat(function, as_count(num_steps, "num_steps"))
-    results = [function(agent) for _ in range(as_count(num_steps, "num_steps"))]
+    results = [unshared(function(agent)) for _ in range(as_count(num_steps, "num_steps"))]
     return jax.tree.map(lambda *steps: np.stack(steps), *results)

@@ -1,13 +1,30 @@
 """What all of the wrappers have in common."""
 
+import functools
 import inspect
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import gymnasium
 
-from coaxlike._env_attrs import get_env_attr, layers
+from coaxlike._base.env_attrs import get_env_attr, layers
+from coaxlike._base.public import path_of
+from coaxlike.typing import Action
 
 _MISSING = object()
+
+F = TypeVar("F", bound=Callable[..., object])
+
+
+def takes_action_keyword(step: F) -> F:
+    """Let a ``step`` whose argument has coax's name take Gymnasium's ``action=`` as well."""
+
+    @functools.wraps(step)
+    def either(self: object, *args: Action, **kwargs: Action) -> object:
+        given = [kwargs.pop("action")] if "action" in kwargs else []
+        return step(self, *args, *given, **kwargs)
+
+    return cast(F, either)
 
 
 class ForwardingWrapper(gymnasium.Wrapper):
@@ -17,6 +34,8 @@ class ForwardingWrapper(gymnasium.Wrapper):
         if not isinstance(env, gymnasium.Env):
             raise TypeError(f"env must be a single gymnasium.Env, got {type(env).__name__}")
         super().__init__(env)
+        if (path := path_of(type(self))) is not None:  # env.spec stores the entry point by this
+            self.__module__ = path[0]
         # Under Autoreset, the step after an episode's last is in truth a reset.
         self._autoresets = any(isinstance(e, gymnasium.wrappers.Autoreset) for e in layers(env))
 

@@ -7,11 +7,12 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+import scipy  # which loads its submodules on first use
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from gymnasium.utils import RecordConstructorArgs
 
 from coaxlike.typing import Action, Observation
-from coaxlike.wrappers.base import ForwardingWrapper
+from coaxlike.wrappers.base import ForwardingWrapper, takes_action_keyword
 
 
 class _BoxActionWrapper(ForwardingWrapper):
@@ -30,6 +31,7 @@ class _BoxActionWrapper(ForwardingWrapper):
     def _fractions(self, a: Action) -> np.ndarray:
         raise NotImplementedError
 
+    @takes_action_keyword
     def step(self, a: Action) -> tuple[Observation, Any, bool, bool, dict[str, Any]]:
         """Take a step. The action that the box received is appended to ``info["a_orig"]``."""
         box = self._box
@@ -70,7 +72,7 @@ class BoxActionsToReals(_BoxActionWrapper, RecordConstructorArgs):
         x = np.asarray(a, np.float64)
         if x.size != self._size or x.ndim > 1 or np.isnan(x).any():
             raise ValueError(f"expected an action of shape ({self._size},) without NaN, got {a!r}")
-        return np.exp(-np.logaddexp(0, -x))  # scipy's expit would double the import time
+        return scipy.special.expit(x)
 
 
 class BoxActionsToDiscrete(_BoxActionWrapper, RecordConstructorArgs):

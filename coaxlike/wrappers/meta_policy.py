@@ -6,8 +6,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from coaxlike._base.transitions import unshared
 from coaxlike.typing import Action, Observation, Policy
-from coaxlike.wrappers.base import ForwardingWrapper
+from coaxlike.wrappers.base import ForwardingWrapper, takes_action_keyword
 
 
 class MetaPolicyEnv(ForwardingWrapper):
@@ -42,6 +43,7 @@ class MetaPolicyEnv(ForwardingWrapper):
         self._s, info = self.env.reset(seed=seed, options=options)
         return self._s, info
 
+    @takes_action_keyword
     def step(self, a_meta: Action) -> tuple[Observation, Any, bool, bool, dict[str, Any]]:
         """Take the step that policy number ``a_meta`` chooses."""
         if self._s is None:
@@ -51,7 +53,7 @@ class MetaPolicyEnv(ForwardingWrapper):
             raise ValueError(f"expected an action in {self.action_space}, got {a_meta!r}")
         arm = self.arms[int(index)]
         a, logp = arm(self._s, return_logp=True) if _gives_logp(arm) else (arm(self._s), 0.0)
-        self._s, r, terminated, truncated, info = self.env.step(a)
+        self._s, r, terminated, truncated, info = self.env.step(unshared(a))
         return self._s, r, terminated, truncated, {**(info or {}), "a": a, "logp": logp}
 
 

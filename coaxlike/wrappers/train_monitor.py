@@ -13,12 +13,12 @@ import gymnasium
 import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
+from coaxlike._base.transitions import as_number, unshared
+from coaxlike._io.dumps import dump, load
 from coaxlike._monitoring import tensorboard
 from coaxlike._monitoring.logs import ReportLogger
-from coaxlike._serialization import dump, load
-from coaxlike._transitions import as_number
 from coaxlike.typing import Action, Observation
-from coaxlike.wrappers.base import ForwardingWrapper
+from coaxlike.wrappers.base import ForwardingWrapper, takes_action_keyword
 
 _COUNTERS = (
     *("T", "ep", "t", "G", "avg_G", "_n_avg_G"),
@@ -42,7 +42,8 @@ class TrainMonitor(ForwardingWrapper, RecordConstructorArgs):
     Args:
         env: The environment.
         tensorboard_dir: If given, episodes and metrics are also written for TensorBoard, in
-            ``tensorboard_dir/YYYYmmdd_HHMMSS``. This needs the ``tensorboard`` extra.
+            ``tensorboard_dir/YYYYmmdd_HHMMSS``, with a suffix if that is taken.
+            This needs the ``tensorboard`` extra.
         tensorboard_write_all: Write every recorded metric, in place of its mean over the episode.
         log_all_metrics: Put all metrics in the log line. By default it has those whose names end
             in ``/loss``, ``/entropy`` or ``/kl_div``, or start with ``throughput/``.
@@ -69,6 +70,7 @@ class TrainMonitor(ForwardingWrapper, RecordConstructorArgs):
     """
 
     _ended: bool
+    _rewound_to: int | None = None  # the step from which TensorBoard's events are written again
 
     def __init__(
         self,
@@ -112,7 +114,8 @@ class TrainMonitor(ForwardingWrapper, RecordConstructorArgs):
     def tensorboard(self) -> Any:
         """The ``tensorboardX.SummaryWriter``, or ``None`` without a ``tensorboard_dir``."""
         if self._writer is None and self._tensorboard_dir is not None:
-            self._writer = tensorboard.open_writer(self._tensorboard_dir)
+            self._writer = tensorboard.open_writer(self._tensorboard_dir, self._rewound_to)
+            self._rewound_to = None
         return self._writer
 
     @property
@@ -140,8 +143,10 @@ class TrainMonitor(ForwardingWrapper, RecordConstructorArgs):
         self._next_episode()
         return result
 
+    @takes_action_keyword
     def step(self, a: Action) -> tuple[Observation, Any, bool, bool, dict[str, Any]]:
         """Take a step. ``info["monitor"]`` has ``T`` and ``ep`` as they were before it."""
+        kept = a if self._tensorboard_dir is None else unshared(a)  # the environment may edit it
         s_next, r, terminated, truncated, info = self.env.step(a)
         info = {**(info or {}), "monitor": {"T": self.T, "ep": self.ep}}
         if self._ended and self._autoresets:
@@ -151,7 +156,7 @@ class TrainMonitor(ForwardingWrapper, RecordConstructorArgs):
         self.T += 1
         self.t += 1
         if self._tensorboard_dir is not None:
-            self._keep_action(a)
+            self._keep_action(kept)
         if terminated or truncated:
             self._ended = True
             self._n_avg_G = min(self._n_avg_G + 1, self.smoothing)
@@ -211,9 +216,9 @@ class TrainMonitor(ForwardingWrapper, RecordConstructorArgs):
             raise TypeError(f"counters must be a dict with the keys {_COUNTERS}, got {counters!r}")
         counters = copy.deepcopy(dict(counters))
         logdir = counters.pop("_tensorboard_dir")
-        if logdir not in (None, self._tensorboard_dir):
+        if logdir is not None:
             self._close_writer()
-            self._tensorboard_dir = logdir
+            self._tensorboard_dir, self._rewound_to = logdir, counters["T"] + 1
         for name, value in counters.items():
             setattr(self, name, value)
 
@@ -234,6 +239,7 @@ class TrainMonitor(ForwardingWrapper, RecordConstructorArgs):
 
     def __getstate__(self) -> dict[str, Any]:
         state = {**vars(self), "_writer": None, "_logger": None}  # both reopen on first use
+        state["_rewound_to"] = self.T + 1
         if self._logger is not None:
             state["_logger_kwargs"] = {**self._logger_kwargs, "level": self._logger.level}
         return state

@@ -32,7 +32,7 @@ def make(env, seed, num_steps, learning_rate=2e-3, value_range=(-105, 105)):
         pi=coaxlike.EpsilonGreedy(q),
         epsilon=StepwiseLinearFunction((0, 1.0), (num_steps / 5, 0.05)),
         beta=StepwiseLinearFunction((0, 0.4), (num_steps, 1.0)),
-        learner=DoubleQLearning(q, None, q_targ, optimizer, online_selects=True, raw_td_error=True),
+        learner=DoubleQLearning(q, None, q_targ, optimizer, online_selects=True),
         tracer=NStep(n=5, gamma=0.99).allocate(env),
         buffer=PrioritizedReplayBuffer(100_000, alpha=0.5, random_seed=seed).allocate(env),
     )
@@ -40,8 +40,8 @@ def make(env, seed, num_steps, learning_rate=2e-3, value_range=(-105, 105)):
 
 def learn(agent):
     batch = agent.buffer.sample(64)
-    metrics, td_error = agent.learner.update(batch, return_td_error=True)
-    agent.buffer.update(batch.idx, td_error)
+    metrics, priority = agent.learner.update(batch, return_priority=True)
+    agent.buffer.update(batch.idx, priority)
     return metrics
 
 

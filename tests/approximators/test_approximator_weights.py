@@ -102,14 +102,16 @@ def test_a_seed_fixes_the_weights_and_so_does_numpys():
 
 
 def normalized(S, is_training):
-    return hk.BatchNorm(False, False, decay_rate=0.9, eps=0.0)(S, is_training)[:, 0]
+    return hk.BatchNorm(False, True, decay_rate=0.9, eps=0.0)(S, is_training)[:, 0]
 
 
 def test_batch_norm_learns_in_updates_only_and_a_target_network_follows_it():
     v = coaxlike.V(normalized, ENV)
     v_targ, S = v.copy(), np.float32([[3], [7]])
-    _, td_error = SimpleTD(v, raw_td_error=True).update(rows(S=S, S_next=S), True)
-    close(td_error, [1, -1])
+    learner = SimpleTD(v, None, optax.sgd(0.0), mse, raw_td_error=True)
+    metrics, td_error = learner.update(rows(S=S, S_next=S), True)
+    close(metrics["SimpleTD/loss"], 0.5)  # of -1 and 1, by the batch's own statistics
+    close(td_error, [-3, -7])  # by a mean of 0 and a variance of 1, as before any update
     state = v.function_state
     close(v([9.0]), (9 - 5) / 2)
     same(v.function_state, state)
@@ -124,13 +126,18 @@ def test_batch_norm_learns_in_updates_only_and_a_target_network_follows_it():
 
 def test_dropout_is_drawn_anew_in_each_update_and_is_off_otherwise():
     def func(S, is_training):
-        return hk.dropout(hk.next_rng_key(), 0.5, S)[:, 0] if is_training else S[:, 0]
+        X = S * hk.get_parameter("w", (1, 1), init=jnp.ones)
+        return (hk.dropout(hk.next_rng_key(), 0.5, X) if is_training else X)[:, 0]
 
     v, S = coaxlike.V(func, ENV, random_seed=0), np.ones((2000, 1), np.float32)
-    learner, batch = SimpleTD(v, raw_td_error=True), rows(S=S, S_next=S, In=1.0)
-    first, second = (np.asarray(learner.update(batch, True)[1]) for _ in range(2))
-    assert set(first) == {1 - 0, 1 - 2}
-    close([first.mean(), np.mean(first * second)], [0, 0], 0.08)
+    learner = SimpleTD(v, None, optax.sgd(0.0), mse, raw_td_error=True)
+    batch = rows(S=S, S_next=S, In=1.0)
+    (first, errors), (second, _) = (learner.update(batch, True) for _ in range(2))
+    close(first["SimpleTD/loss"], 0.5)  # each prediction is 0 or 2, and each target 1
+    assert first["SimpleTD/td_error"] != second["SimpleTD/td_error"]
+    close([first["SimpleTD/td_error"], second["SimpleTD/td_error"]], [0, 0], 0.08)
+    for read in errors, learner.td_error(batch), learner.priority(batch):
+        close(read, np.zeros(2000))
     close(v([1.0]), 1)
 
 
@@ -190,17 +197,14 @@ def test_soft_updates_in_a_row_add_up_and_an_assignment_wins():
     close([v(0), v(1)], [7, 7])
 
 
-def test_a_small_soft_update_shares_the_next_dispatch():
+def test_a_soft_update_is_one_dispatch_and_makes_nothing_else_compile_again():
     v, other = v_table([0.0]), v_table([8.0])
-
-    def follow(tau):
-        v.soft_update(other, tau)
-        return v.batch(np.arange(1))
-
-    follow(0.5)
+    v.batch(np.arange(1))
+    v.soft_update(other, 0.5)
     with count_compilations() as compilations, count_dispatches() as dispatches:
-        value = follow(0.25).block_until_ready()
-    assert (compilations(), dispatches(), value.tolist()) == (0, 1, [5])
+        v.soft_update(other, 0.25)
+        value = v.batch(np.arange(1)).block_until_ready()
+    assert (compilations(), dispatches(), value.tolist()) == (0, 2, [5])
 
 
 @pytest.fixture(scope="module")

@@ -183,7 +183,8 @@ def test_no_second_copy_of_a_buffer_is_made(path, store):
     checkpoint.load(path, like)
     loading = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert saving < 0.3 * size and size < loading < 1.3 * size
+    held = size if store == "host" else 0  # tracemalloc sees NumPy's memory, and not JAX's
+    assert saving < 0.3 * size and held < loading < held + 0.3 * size
 
 
 def test_a_gymnasium_run_resumes_at_a_reset_and_joins_no_episodes(through):

@@ -1,34 +1,14 @@
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from coaxlike import Agent
 from coaxlike.core.seeding import Seeded
-from coaxlike.core.threefry import stock_key, unrolled_key
 
 
 class Source(Seeded):
     def __init__(self, seed, purpose="test"):
         self._seed(seed, purpose)
-
-
-@jax.jit
-def draws(key):
-    key = jax.random.fold_in(jax.random.split(key, 3)[2], 7)
-    return jax.random.bits(key, (2, 3)), jax.random.bits(key, (5,), jnp.uint8)
-
-
-@given(st.tuples(*[st.integers(0, 2**32 - 1)] * 2))
-def test_the_unrolled_generator_gives_the_bits_of_jax(words):
-    key = unrolled_key(np.array(words, np.uint32))
-    jax.tree.map(np.testing.assert_array_equal, draws(key), draws(stock_key(key)))
-
-
-def test_the_unrolled_generator_has_no_loop():
-    assert "while" not in draws.lower(unrolled_key(np.zeros(2, np.uint32))).as_text()
 
 
 def test_streams_differ_by_seed_and_by_purpose_and_never_repeat():

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from coaxlike import envs
-from coaxlike._transitions import is_frozen
+from coaxlike._base.transitions import is_frozen
 from coaxlike.core.agent import Agent
 from coaxlike.errors import TraceError
 from coaxlike.wrappers import FrameStacking

@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from coaxlike._rows import ring
 from coaxlike.errors import TraceError
-from coaxlike.experience_replay import PrioritizedReplayBuffer, SimpleReplayBuffer, ring
+from coaxlike.experience_replay import PrioritizedReplayBuffer, SimpleReplayBuffer
 from tests.experience_replay.rows import assert_whole, each_store, held, new, rows
 
 pytestmark = pytest.mark.parametrize("cls", [SimpleReplayBuffer, PrioritizedReplayBuffer])

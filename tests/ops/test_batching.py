@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coaxlike._transitions import TransitionBatch
+from coaxlike._base.transitions import TransitionBatch
 from coaxlike.ops import batch_to_single, chunks_pow2, single_to_batch, unvectorize
 
 Pair = collections.namedtuple("Pair", "a b")

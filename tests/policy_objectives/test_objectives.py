@@ -202,7 +202,7 @@ def test_a_policy_over_bins_has_the_gradient_of_its_entropy():
 
 
 @pytest.mark.parametrize("name", ["VanillaPG", "SoftPG"])
-def test_a_saturated_policy_has_a_gradient_that_leads_back(name):
+def test_a_saturated_policy_is_led_back_by_its_entropy_and_not_by_an_advantage(name):
     box = Box(-2.0, 2.0, (2,))
     pi = normal_policy(box, [20, -20], 0.0, SquashedNormalDist(box))
     q = coaxlike.Q(lambda S, A, is_training: A[:, 0], spaces(1, box))
@@ -211,8 +211,8 @@ def test_a_saturated_policy_has_a_gradient_that_leads_back(name):
     assert np.isfinite([loss, *grads["logvar"][0]]).all()
     if name == "SoftPG":  # the entropy falls by 2 for each unit of |mu|
         close(grads["mu"], [[2, -2]])
-    else:  # an action on the bound counts as the nearest one inside, which is arctanh(1 - 2**-24)
-        close(grads["mu"], np.array([[1, -1]]) * (20 - np.arctanh(1 - 2**-24)))
+    else:  # every draw gives that action, so its advantage says nothing about mu
+        close(grads["mu"], [[0, 0]])
 
 
 def test_the_optimizer_can_be_replaced_by_one_with_the_same_state():
@@ -233,7 +233,7 @@ def test_objectives_refuse_parts_that_do_not_fit():
     for error, message, call in [
         (TypeError, "pi must be a Policy", lambda: VanillaPG(coaxlike.EpsilonGreedy(q))),
         (TypeError, "pi must be a Policy, got V", lambda: DeterministicPG(v, q)),
-        (TypeError, "only as the policy_regularizer", lambda: VanillaPG(pi, None, n_step)),
+        (TypeError, "record_extra_info", lambda: VanillaPG(pi, None, n_step).update(rows(), [1])),
         (ValueError, "epsilon", lambda: PPOClip(pi, epsilon=-0.1)),
         (TypeError, "q_targ must be an action-value function", lambda: DeterministicPG(pi, v)),
         (ValueError, "must have the actions", lambda: SoftPG(pi, [q, wide])),

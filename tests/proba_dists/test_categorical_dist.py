@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
 
-from coaxlike._checks import collect_checks
+from coaxlike._base.checks import Failure, collect_checks
+from coaxlike.ops.weights import greedy_weights, masked_sum
 from coaxlike.proba_dists import CategoricalDist
-from coaxlike.proba_dists.categorical import greedy_weights, masked_sum
 
 KEY = jax.random.key(0)
 DIST = CategoricalDist(Discrete(4, start=5))
@@ -99,7 +99,7 @@ def test_postprocess_gives_the_chosen_row_as_an_int():
 def test_an_action_outside_the_space_is_refused_also_when_compiled(a):
     @jax.jit
     def compiled(a):
-        with collect_checks() as verdicts:
+        with collect_checks(Failure.RAISED) as verdicts:
             DIST.preprocess_variate(KEY, a)
         return verdicts
 

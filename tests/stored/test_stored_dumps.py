@@ -41,4 +41,4 @@ def test_a_dump_names_the_classes_of_the_library_and_holds_none_of_its_code():
 def test_a_dump_names_only_public_modules():
     stream = lz4.frame.decompress(cl.utils.dumps(make()))
     modules = set(re.findall(rb"coaxlike\.([\w.]+)", stream))
-    assert b"envs" in modules and {name.decode() for name in modules} <= set(cl.__all__)
+    assert b"td_learning" in modules and {name.decode() for name in modules} <= set(cl.__all__)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from jax.sharding import Mesh
 from scipy import stats
 
-from coaxlike._transitions import TransitionBatch
+from coaxlike._base.transitions import TransitionBatch
 from coaxlike.batches import RandomTransitions, minibatches, shard_batch, stratified_split
 from coaxlike.errors import TraceError
 from coaxlike.experience_replay import PrioritizedReplayBuffer, SimpleReplayBuffer

@@ -1,4 +1,5 @@
 import pickle
+import re
 from functools import partial
 
 import gymnasium
@@ -70,7 +71,7 @@ def test_a_pickled_wrapper_goes_on_as_the_original_does(wrap):
     env.action_space.seed(0)
     action = env.action_space.sample()
     env.step(action)
-    assert type(env).__module__ == "coaxlike.wrappers"
+    assert set(re.findall(rb"coaxlike\.[\w.]+", pickle.dumps(env))) == {b"coaxlike.wrappers"}
     assert data_equivalence(pickle.loads(pickle.dumps(env)).step(action), env.step(action))
 
 

@@ -7,7 +7,7 @@ from gymnasium.spaces import Dict, Discrete, Text, Tuple
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coaxlike._transitions import is_frozen
+from coaxlike._base.transitions import is_frozen
 from coaxlike.wrappers import FrameStacking
 from tests.wrappers.stubs import Counter
 

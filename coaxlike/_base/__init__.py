@@ -1,0 +1,1 @@
+"""What every layer uses: checks, public paths, reprs, optional packages and the batch of rows."""

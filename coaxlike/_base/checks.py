@@ -1,0 +1,172 @@
+"""Checks on values that still fire when the code that makes them is compiled by the library."""
+
+import enum
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from coaxlike._base.public import stored
+from coaxlike._compat import current_trace
+
+PASSED = np.int32(-(2**31))
+NO_TRACE = current_trace()
+_INT64, _UINT64 = np.dtype(np.int64), np.dtype(np.uint64)
+_local = threading.local()
+
+
+@stored
+def is_eager() -> bool:
+    """Whether the caller runs outside every JAX transform."""
+    return current_trace() == NO_TRACE
+
+
+def is_traced(*trees: object) -> bool:
+    """Whether any leaf of the given pytrees is a JAX tracer."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+class Failure(enum.Enum):
+    """What comes of a failed check on a traced value."""
+
+    IGNORED = "under a user's own transform"
+    REPORTED = "in a compiled run, which goes on"
+    RAISED = "in an eager call, which then writes nothing back"
+
+
+class Complaint(NamedTuple):
+    """What to raise or warn of. ``{got}`` in the message stands for an offending value."""
+
+    error: type[Exception]
+    message: str
+
+    def about(self, got: float) -> Exception:
+        return self.error(self.message.replace("{got}", f"{float(got):.7g}"))
+
+
+def _complain(error: Exception) -> None:
+    if not isinstance(error, Warning):
+        raise error
+    warnings.warn(error, stacklevel=2)
+
+
+@jax.tree_util.register_pytree_node_class
+class Verdicts:
+    """The outcomes of the checks made in one trace, as a pytree that the trace can return.
+
+    Each outcome is an int32: ``PASSED``, which is the least, or the bits of an offending float32.
+    So the maximum of several outcomes fails if any does, even with a NaN.
+    """
+
+    def __init__(self, complaints: Sequence[Complaint] = (), outcomes: Any = None) -> None:
+        self.complaints = tuple(complaints)
+        self.outcomes = outcomes
+
+    def tree_flatten(self) -> tuple[tuple[Any], tuple[Complaint, ...]]:
+        return (self.outcomes,), self.complaints
+
+    @classmethod
+    def tree_unflatten(cls, complaints: tuple[Complaint, ...], children: Any) -> "Verdicts":
+        return cls(complaints, *children)
+
+    def extend(self, other: "Verdicts") -> None:
+        parts = [self.outcomes, other.outcomes] if self.complaints else [other.outcomes]
+        self.outcomes = jnp.concatenate(parts)
+        self.complaints += other.complaints
+
+    def worst(self) -> "Verdicts":
+        """From verdicts stacked along leading axes, such as steps, those of the whole."""
+        return jax.tree.map(lambda x: x.max(axis=tuple(range(x.ndim - 1))), self)
+
+    def failures(self) -> list[tuple[Complaint, Exception]]:
+        """The failed checks, with their errors or warnings, once the outcomes are concrete."""
+        outcomes = np.asarray(self.outcomes).tolist() if self.complaints else []
+        return [
+            (complaint, complaint.about(np.int32(bits).view(np.float32)))
+            for complaint, bits in zip(self.complaints, outcomes, strict=True)
+            if bits != -(2**31)
+        ]
+
+    def enforce(self) -> None:
+        """Raise for the first failed check, or pass them all on if they are still traced."""
+        if not isinstance(self.outcomes, jax.core.Tracer):
+            for _, failure in self.failures():
+                _complain(failure)
+        elif on_failure() is not Failure.IGNORED:
+            _local.collecting[2].extend(self)
+
+
+def on_failure() -> Failure:
+    """What would come of a failed check on a traced value here."""
+    # An outcome computed under a nested transform could not be returned by the collecting trace.
+    trace, failure, _ = getattr(_local, "collecting", (None, None, None))
+    return failure if failure is not None and trace == current_trace() else Failure.IGNORED
+
+
+@contextmanager
+def collect_checks(failure: Failure) -> Iterator[Verdicts]:
+    """Gather the checks on traced values that are made directly under the current trace.
+
+    Code that opens a trace of its own passes ``on_failure()`` as it was outside that trace.
+    """
+    outer = getattr(_local, "collecting", (None, None, None))
+    verdicts = Verdicts()
+    _local.collecting = current_trace(), failure, verdicts
+    try:
+        yield verdicts
+    finally:
+        _local.collecting = outer
+
+
+def require(ok: ArrayLike, error: type[Exception], message: str, got: ArrayLike = 0.0) -> None:
+    """Raise ``error(message)``, or warn if it is a warning, unless all of ``ok`` is true.
+
+    A concrete ``ok`` is checked at once. For a traced one, see :class:`Failure`.
+
+    Args:
+        ok: A bool, or an array of them.
+        error: The class to raise.
+        message: Says what was expected. ``{got}`` is replaced by an offending element of ``got``.
+        got: The values that ``ok`` judges, element by element.
+    """
+    if not isinstance(ok, jax.core.Tracer):
+        ok = np.asarray(ok)
+        if np.count_nonzero(ok) < ok.size:  # faster than all()
+            offending = np.broadcast_to(np.asarray(got), ok.shape)[~ok][0]
+            _complain(Complaint(error, message).about(offending))
+    elif on_failure() is not Failure.IGNORED:
+        got = jax.lax.stop_gradient(jnp.asarray(got, jnp.float32))
+        bits = jnp.maximum(got.view(jnp.int32), PASSED + 1)  # those of -0.0 would pass
+        outcome = jnp.where(ok, PASSED, bits).max(initial=PASSED)
+        _local.collecting[2].extend(Verdicts([Complaint(error, message)], outcome[None]))
+
+
+def check_fits_jax(tree: object) -> None:
+    """Raise if a NumPy integer would wrap round when JAX narrows it to 32 bits."""
+    for leaf in jax.tree.leaves(tree):
+        if isinstance(leaf, np.ndarray | np.generic) and _wraps(leaf):
+            _refuse_wrapping(tree)
+
+
+def _wraps(x: np.ndarray | np.generic) -> bool:
+    if x.dtype is not _INT64 and x.dtype is not _UINT64:
+        return False
+    narrow = x.astype(np.int32 if x.dtype is _INT64 else np.uint32)
+    return narrow.astype(x.dtype).tobytes() != x.tobytes() and not jax.config.jax_enable_x64
+
+
+def _refuse_wrapping(tree: object) -> None:
+    for path, leaf in jax.tree.leaves_with_path(tree):
+        is_row_number = path[-1:] == (jax.tree_util.GetAttrKey("idx"),)  # those may wrap
+        if isinstance(leaf, np.ndarray | np.generic) and _wraps(leaf) and not is_row_number:
+            largest = max(leaf.min().item(), leaf.max().item(), key=abs)
+            raise ValueError(
+                f"the {leaf.dtype} {largest} does not fit the 32 bits that JAX would narrow it to. "
+                "Scale it, make it a float, or set jax_enable_x64."
+            )

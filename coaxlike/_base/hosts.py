@@ -1,0 +1,20 @@
+"""What the processes of one run must do together."""
+
+import jax
+import numpy as np
+from jax.experimental.multihost_utils import process_allgather
+
+
+def is_readable(x: object) -> bool:
+    """Whether this process holds all of an array."""
+    return not isinstance(x, jax.Array) or x.is_fully_addressable or x.is_fully_replicated
+
+
+def on_host(x: jax.typing.ArrayLike) -> np.ndarray:
+    """All of an array. If it spans processes, each must call this."""
+    return np.asarray(x if is_readable(x) else process_allgather(x, tiled=True))
+
+
+def from_each(number: int) -> list[int]:
+    """The number that each process gives."""
+    return np.ravel(process_allgather(np.int32(number))).tolist()

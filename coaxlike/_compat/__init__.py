@@ -1,0 +1,56 @@
+"""Every less stable name of JAX and of Python that the library uses, one function each."""
+
+import _signal
+import functools
+from collections.abc import Hashable
+from typing import Any
+
+import jax
+from jax.extend.core import get_opaque_trace_state
+from jax.extend.random import threefry_2x32
+
+
+def current_trace() -> object:
+    """A token that is equal for two calls only if they run under the same JAX trace."""
+    return get_opaque_trace_state()
+
+
+def encrypt(key: jax.typing.ArrayLike, block: jax.typing.ArrayLike) -> jax.Array:
+    """Threefry of two uint32 words under two others."""
+    return threefry_2x32(key, block)
+
+
+def varying_axes(tree: object) -> frozenset[Hashable]:
+    """The axes of a ``shard_map`` along which any leaf may differ between devices."""
+    kinds: list[Any] = [jax.typeof(leaf) for leaf in jax.tree.leaves(tree)]
+    return frozenset().union(*(k.mat.varying if hasattr(k, "mat") else k.vma for k in kinds))
+
+
+def as_varying(tree: Any, axes: frozenset[Hashable]) -> Any:
+    """The same values, typed as differing along some axes of a ``shard_map``."""
+
+    def cast(leaf: jax.Array) -> jax.Array:
+        missing = tuple(axes - varying_axes(leaf))
+        return jax.lax.pcast(leaf, missing, to="varying") if missing else leaf
+
+    return jax.tree.map(cast, tree)
+
+
+@functools.cache
+def eager_compiler_options() -> dict[str, Any] | None:
+    """Asks XLA to run a CPU program's operations mostly in turn, if this version can be asked.
+
+    By default it spreads them over threads, and waking a thread takes longer than most operations
+    on a small network do. One large operation still uses every core.
+    """
+    options = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+    try:
+        jax.jit(lambda: 0, compiler_options=options).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return None
+    return options
+
+
+# As in the module signal, whose wrappers take ten times as long.
+get_signal_handler = _signal.getsignal
+set_signal_handler = _signal.signal

@@ -1,0 +1,1 @@
+"""Files: atomic writes, large arrays in blocks, and dumps."""

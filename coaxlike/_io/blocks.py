@@ -1,0 +1,56 @@
+"""Moves large arrays a block of rows at a time, so that no second copy is ever held.
+
+A source needs only ``shape``, ``dtype`` and slicing of its first axis, so it can be a file.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+_BLOCK_BYTES = 2**22
+_ALIGNMENT = 64
+
+
+def num_bytes(shape: tuple[int, ...], dtype: Any) -> int:
+    return math.prod(shape) * np.dtype(dtype).itemsize
+
+
+def blocks(source: Any) -> Iterator[slice]:
+    """Slices that cover the first axis."""
+    num_rows, *row = source.shape
+    step = max(_BLOCK_BYTES // max(num_bytes(tuple(row), source.dtype), 1), 1)
+    return (slice(start, min(start + step, num_rows)) for start in range(0, num_rows, step))
+
+
+def copy_rows(source: Any, target: np.ndarray) -> None:
+    """Copy all the rows of the source to the first rows of the target."""
+    for block in blocks(source):
+        target[block] = source[block]
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Zeros at an address from which JAX on a CPU takes them without a copy."""
+    size = num_bytes(shape, dtype)
+    memory = np.zeros(size + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def on_device(source: Any, sharding: jax.sharding.Sharding | None) -> jax.Array:
+    """A source as a JAX array that owns its memory, so that it can be overwritten in place."""
+    if num_bytes(source.shape, source.dtype) <= _BLOCK_BYTES:
+        return jax.device_put(jnp.array(np.asarray(source)), sharding)
+    array = jnp.zeros(source.shape, source.dtype, device=sharding)
+    for block in blocks(source):
+        array = _with_rows(array, source[block], block.start).block_until_ready()
+    return array
+
+
+@partial(jax.jit, donate_argnums=0)
+def _with_rows(array: jax.Array, rows: jax.Array, start: int) -> jax.Array:
+    return jax.lax.dynamic_update_slice_in_dim(array, rows, start, 0)

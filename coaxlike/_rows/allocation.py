@@ -1,0 +1,96 @@
+"""Shapes for the device arrays of tracers and replay buffers, and checks against them."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from coaxlike._base.transitions import TransitionBatch, without_idx
+from coaxlike.ops.arguments import as_count
+from coaxlike.ops.spaces import check_space, map_space, space_of
+from coaxlike.typing import Batch
+
+
+def as_size(name: str, value: Any) -> int:
+    """A positive count, which may be written as a whole float such as ``1e6``."""
+    is_whole = isinstance(value, float) and value.is_integer()
+    return as_count(int(value) if is_whole else value, name)
+
+
+def no_rows(source: Any) -> TransitionBatch:
+    """A NumPy batch of zero rows, in JAX's dtypes, like a given batch or an environment's."""
+    if not isinstance(source, TransitionBatch):
+        if not (hasattr(source, "observation_space") and hasattr(source, "action_space")):
+            raise TypeError(
+                "allocate needs an environment with an observation_space and an action_space, got "
+                f"{type(source).__name__}"
+            )
+        S, A = (_no_members(space_of(source, name)) for name in ("observation", "action"))
+        real = np.zeros(0, np.float32)
+        source = TransitionBatch(S, A, real, real, real, S, A, real, real)
+    return jax.tree.map(lambda x: np.zeros((0, *x.shape[1:]), _canonical(x.dtype)), source)
+
+
+def _no_members(space: Any) -> Batch:
+    check_space(space)
+    return map_space(lambda part: np.zeros((0, *part.shape), part.dtype), space)
+
+
+def _canonical(dtype: Any) -> Any:
+    return jax.dtypes.canonicalize_dtype(dtype)
+
+
+def with_fillers(batch: TransitionBatch, like: TransitionBatch) -> TransitionBatch:
+    """A batch in which what was left out, and has room in another, is filled in. It has no idx."""
+    batch, zeros = without_idx(batch), np.zeros(batch.batch_size, np.float32)
+    if batch.logP is None and like.logP is not None:
+        batch.logP = zeros
+    if batch.logP_next is None and like.logP_next is not None:
+        batch.logP_next = zeros - np.inf if batch.A_next is None else zeros
+    if batch.A_next is None and like.A_next is not None:
+        batch.A_next = batch.A
+    if batch.S_next is None and like.S_next is not None:
+        batch.S_next = batch.S
+    return batch
+
+
+def conform(tree: Batch, like: Batch, num_rows: int, name: str, lead: int = 1) -> Batch:
+    """Cast a batch to the dtypes of another, or raise if its form differs or values would be lost.
+
+    Args:
+        tree: The batch.
+        like: Arrays whose shapes, beyond the first ``lead`` axes, are those of one row.
+        num_rows: The number of rows that each leaf must have.
+        name: What to call the batch in an error.
+        lead: See ``like``.
+    """
+    leaves, structure = jax.tree.flatten_with_path(tree)
+    check_structure(name, jax.tree.structure(like), structure)
+    for (path, leaf), model in zip(leaves, jax.tree.leaves(like), strict=True):
+        where, shape = name + jax.tree_util.keystr(path), (num_rows, *model.shape[lead:])
+        if jnp.shape(leaf) != shape:
+            raise ValueError(f"{where} must have shape {shape}, got {jnp.shape(leaf)}")
+        dtype = _canonical(jnp.result_type(leaf))
+        # Under jax_enable_x64, what is allocated as float32 is still given as float64.
+        counts_as_real = dtype.kind in "iuf" and model.dtype == np.float32
+        if not (counts_as_real or np.can_cast(dtype, model.dtype)):
+            raise TypeError(f"{where} was allocated as {model.dtype}, too narrow for its {dtype}")
+    return jax.tree.map(lambda leaf, model: jnp.asarray(leaf, model.dtype), tree, like)
+
+
+def check_structure(name: str, expected: Any, got: Any) -> None:
+    """Raise a TypeError that names the leaves by which two tree structures differ."""
+    if got == expected:
+        return
+    wanted, found = _paths(expected), _paths(got)
+    if missing := [name + path for path in wanted if path not in found]:
+        raise TypeError(f"expected arrays at {', '.join(missing)}, got {got}")
+    if extra := [name + path for path in found if path not in wanted]:
+        raise TypeError(f"expected no arrays at {', '.join(extra)}: there is no room for them")
+    raise TypeError(f"{name} must have the structure {expected}, got {got}")
+
+
+def _paths(structure: Any) -> list[str]:
+    leaves, _ = jax.tree.flatten_with_path(structure.unflatten([0] * structure.num_leaves))
+    return [jax.tree_util.keystr(path) for path, _ in leaves]

@@ -1,0 +1,47 @@
+"""Keeps XLA from copying a large array in each step of a compiled loop.
+
+XLA writes an array in place only if it can tell that every read of the old values comes first. It
+can't for a read that the write does not depend on, nor for a write and a later read that are both
+directly inside a ``cond``. The tests look for such copies in the compiled program.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+
+def as_one_operation(function: Callable[[Any], Any], value: Any) -> Any:
+    """``function(value)``, of the form of ``value``, in a loop of one round that XLA must keep."""
+
+    def loop(value: Any) -> Any:
+        start = jax.lax.optimization_barrier(True), value
+        return jax.lax.while_loop(lambda x: x[0], lambda x: (False, function(x[1])), start)[1]
+
+    # An accelerator would wait for the host to read the loop's condition.
+    return jax.lax.platform_dependent(value, cpu=loop, default=function)
+
+
+def rows_at(array: jax.Array, index: jax.Array) -> jax.Array:
+    """``array[index]``, without the arithmetic for indices that are negative or out of range."""
+    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+@jax.custom_jvp
+def read_before_write(
+    counts: jax.Array, arrays: list[jax.Array], index: jax.Array
+) -> tuple[jax.Array, list[jax.Array]]:
+    """Some rows of each array. The counts pass through, so that the next write follows the read."""
+
+    def read(value: Any) -> Any:
+        return jnp.maximum(value[0], 0), [rows_at(array, index) for array in arrays]
+
+    blank = [jnp.zeros_like(array, shape=(len(index), *array.shape[1:])) for array in arrays]
+    return as_one_operation(read, (counts, blank))
+
+
+@read_before_write.defjvp
+def _plain_read(primals: Any, tangents: Any) -> Any:
+    # A while loop has no reverse derivative.
+    return jax.jvp(lambda n, xs, index: (n, [rows_at(x, index) for x in xs]), primals, tangents)

@@ -1,0 +1,27 @@
+"""Ends the episodes under way where their environment can't go on from the same place."""
+
+from collections.abc import Mapping, Sequence
+
+import gymnasium
+
+from coaxlike.core.component import Component
+from coaxlike.envs.base import VectorEnv
+from coaxlike.envs.gymnasium_env import GymnasiumEnv
+
+
+def gymnasium_envs(named: Mapping[str, Component]) -> dict[str, GymnasiumEnv]:
+    return {path: node for path, node in named.items() if isinstance(node, GymnasiumEnv)}
+
+
+def plays_on_host(components: Sequence[Component]) -> bool:
+    """Whether the episodes are those of an environment whose state the components don't hold."""
+    envs = [node for node in components if isinstance(node, VectorEnv)]
+    attributes = (value for node in components for value in vars(node).values())
+    has_bare = any(isinstance(x, gymnasium.Env | gymnasium.vector.VectorEnv) for x in attributes)
+    return any(env._on_host for env in envs) or (has_bare and not envs)
+
+
+def cut_episodes(components: Sequence[Component]) -> None:
+    for node in components:
+        if hasattr(type(node), "_cut_episodes"):
+            node._cut_episodes()  # type: ignore[attr-defined]

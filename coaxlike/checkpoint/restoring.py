@@ -1,0 +1,95 @@
+"""Gives a template, or a new object like it, the values of an open file."""
+
+import os
+from typing import Any
+
+from coaxlike._rows.contents import Contents
+from coaxlike.checkpoint import leaves, names
+from coaxlike.checkpoint.container import FilePath, Opened, Stored
+from coaxlike.checkpoint.episodes import cut_episodes, gymnasium_envs, plays_on_host
+from coaxlike.checkpoint.parts import Field, Parts
+from coaxlike.core.graph import walk, write_back
+from coaxlike.core.paths import join
+from coaxlike.core.storage import Storage
+from coaxlike.typing import PyTree
+
+SEEDS = "@seeds"
+
+
+def restore(
+    path: FilePath, file: Opened, template: Parts, *, in_place: bool, new_episodes: bool = False
+) -> PyTree:
+    """Nothing changes until all of the file is known to fit."""
+    try:
+        twin, contents = _checked_twin(template, file.arrays)
+    except ValueError as error:
+        raise ValueError(f"{os.fspath(path)} does not fit the template: {error}") from None
+    shardings = {name: holder._sharding() for name, holder in template.holders.items()}
+    result = _adopt(template, twin) if in_place else twin
+    for name, holder in result.holders.items():
+        holder._fill(contents[name], shardings[name])
+    if new_episodes or plays_on_host(result.components):
+        cut_episodes(result.components)
+    for name, env in gymnasium_envs(result.named).items():
+        env._resume(file.notes.get("steps", {}).get(name, 0), file.checksum)
+    return result.tree
+
+
+def _checked_twin(template: Parts, arrays: dict[str, Stored]) -> tuple[Parts, dict[str, Contents]]:
+    """A new object with all but its device replay, and the contents to fill that from."""
+    _check_paths(template, arrays)
+
+    def for_leaf(name: str, like: Any) -> Any:
+        return leaves.placed(leaves.decode(arrays[name]), like)
+
+    def for_field(field: Field) -> PyTree:
+        if not _is_newer(field, arrays):
+            return field.map(for_leaf, field.read())
+        return field.read() if field.is_linked else field.kind._default_for(field.component)
+
+    twin, contents = template.rebuilt(for_field, for_leaf), {}
+    for path, holder in twin.holders.items():
+        try:
+            contents[path] = holder._import(names.under(path, arrays))
+        except ValueError as error:
+            raise ValueError(f"at {path}, {error}") from None
+    return twin, contents
+
+
+def _is_newer(field: Field, arrays: dict[str, Stored]) -> bool:
+    """Whether the file was written before there was such a field to write."""
+    may_lack = field.is_linked or field.kind.default is not ...
+    return may_lack and not names.under(field.path, arrays)
+
+
+def _check_paths(template: Parts, arrays: dict[str, Stored]) -> None:
+    wanted = dict(template.loose)
+    for field in template.fields:
+        wanted |= {} if _is_newer(field, arrays) else field.leaves()
+    for name, leaf in wanted.items():
+        if name not in arrays:
+            hint = names.suggestion(name, set(arrays) - set(wanted))
+            raise ValueError(f"the file has no {name}.{hint}")
+        leaves.check_fits(name, arrays[name], leaf)
+    known = [f"{SEEDS}[", *(f"{path}." for path in template.holders)]
+    known += [  # the saved object may have had a link where the template has none
+        f"{join(path, link.lstrip('_'))}."
+        for path, node in template.named.items()
+        for link in node._links
+    ]
+    if extra := [name for name in arrays if name not in wanted and not name.startswith((*known,))]:
+        raise ValueError(f"the template has no {min(extra)}")
+
+
+def _adopt(template: Parts, twin: Parts) -> Parts:
+    """Move a twin's values into the template's own objects, whose old replay is freed first."""
+    for old, new in zip(template.fields, twin.fields, strict=True):
+        write_back([old.component], {(0, old.name): new.component._traced[new.name]})
+    for path, holder in template.holders.items():
+        for node in walk([holder])[1]:
+            for name in node._traced:
+                if isinstance(field := node._field(name), Storage):
+                    field._drop(node, name)
+        for name in holder._holders:
+            setattr(holder, name, getattr(twin.holders[path], name))
+    return template

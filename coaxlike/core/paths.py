@@ -1,0 +1,62 @@
+"""The names of the components and arrays in a graph: paths as one writes them in Python.
+
+Checkpoints hold these names. So they are spelled here, and not by ``jax.tree_util.keystr``, which a
+release of JAX could change.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from jax.tree_util import GetAttrKey, SequenceKey
+
+from coaxlike.core.graph import Graph, slots_of
+
+
+def join(prefix: str, attribute: str) -> str:
+    return f"{prefix}.{attribute}" if prefix else attribute
+
+
+def extend(name: str, path: Sequence[Any]) -> str:
+    """A name, followed by a JAX key path."""
+    for step in path:
+        if isinstance(step, GetAttrKey):
+            name = join(name, step.name)
+        else:
+            key = step.idx if isinstance(step, SequenceKey) else getattr(step, "key", step)
+            name += f"[{key.item() if isinstance(key, np.generic) else key!r}]"
+    return name
+
+
+def component_paths(
+    graph: Graph,
+    roots: Sequence[str] = ("",),
+    *,
+    links: bool = True,
+    rank: Callable[[str], int] = lambda step: 0,
+) -> dict[int, str]:
+    """A shortest path to each component, by its position.
+
+    Args:
+        graph: The graph.
+        roots: The paths of its first components.
+        links: Whether to name those that only a link leads to.
+        rank: Orders the children of one component. Equal ones are in alphabetical order.
+    """
+    paths = dict(enumerate(roots))
+    for follows_links in (False, True) if links else (False,):
+        for i in (pending := list(paths)):  # grows as we go
+            layout, positions = graph[i]
+            skipped = [] if follows_links else [name.lstrip("_") for name in layout.cls._links]
+            steps = zip(layout.child_paths, positions, strict=True)
+            for step, child in sorted(steps, key=lambda pair: rank(pair[0])):
+                if child not in paths and step not in skipped:
+                    paths[child] = join(paths[i], step)
+                    pending.append(child)
+    return paths
+
+
+def field_paths(graph: Graph, roots: Sequence[str] = ("",)) -> list[str]:
+    """The path of each traced field."""
+    paths = component_paths(graph, roots)
+    return [join(paths[i], name.lstrip("_")) for i, name, _ in slots_of(graph)]

@@ -1,0 +1,78 @@
+"""The cache of compiled functions, which notices when one has baked in a component that changed."""
+
+import threading
+import warnings
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from coaxlike._base.checks import NO_TRACE, is_eager
+
+T = TypeVar("T")
+
+# Bounds the memory of a program that gives a static attribute ever new values.
+_MOST_PROGRAMS = 64
+
+tracing: dict[int, "Constants"] = {}  # by thread
+
+
+class Constants:
+    """The traced fields that a function read through a closure, and so holds as constants."""
+
+    def __init__(self) -> None:
+        self._read: dict[tuple[int, str], tuple[Any, object]] = {}
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        thread = threading.get_ident()
+        outer, tracing[thread] = tracing.get(thread), self
+        try:
+            yield
+        finally:
+            del tracing[thread]
+            if outer is not None:
+                tracing[thread] = outer
+
+    def outdated(self) -> str | None:
+        """The name of one that has another value by now."""
+        for key, (component, old) in list(self._read.items()):
+            if (new := component._traced.get(key[1])) is not old:
+                if not _equal(*(component._field(key[1])._as_arrays(x) for x in (old, new))):
+                    return f"{type(component).__name__}.{key[1].lstrip('_')}"
+                self._read[key] = component, new
+        return None
+
+
+def note_read(component: Any, name: str) -> None:
+    constants = tracing.get(threading.get_ident())
+    if constants is not None and component._trace == NO_TRACE and not is_eager():
+        constants._read[id(component), name] = component, component._traced[name]
+
+
+def _equal(first: object, second: object) -> bool:
+    (xs, structure), (ys, other) = jax.tree.flatten(first), jax.tree.flatten(second)
+    return structure == other and all(map(np.array_equal, xs, ys))  # type: ignore[operator]
+
+
+def cached_program(owner: Any, key: Hashable, make: Callable[[Constants], T]) -> T:
+    """A compiled function that lives as long as a component or any of its copies does."""
+    programs: dict[Hashable, Any] = owner._memo.programs
+    program, constants = programs.get(key, (None, None))
+    if constants is not None and constants._read and (name := constants.outdated()):
+        warnings.warn(
+            f"Compiled code reads {name} through a closure, so it is a constant there. It has "
+            "changed, and so the code is compiled again, which is slow. Reach that object through "
+            "the agent or through self, or apply it before the call.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+        program = None
+    if program is None:
+        if len(programs) >= _MOST_PROGRAMS:
+            programs.pop(next(iter(programs)), None)
+        program = make(constants := Constants())
+        programs[key] = program, constants
+    return program

@@ -1,0 +1,106 @@
+"""Large state that is overwritten in place."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from coaxlike.core.component import Component
+from coaxlike.core.fields import State
+from coaxlike.typing import PyTree
+
+
+@partial(jax.tree_util.register_dataclass, data_fields=["value"], meta_fields=["is_shared"])
+@dataclasses.dataclass
+class _Owned:
+    """Arrays that nothing but one component refers to, until someone reads them."""
+
+    value: PyTree
+    is_shared: bool = False
+
+
+class Storage(State):
+    """State that a method declared with ``donating``, or a compiled run, overwrites in place.
+
+    Overwriting is safe only while no one else holds the arrays. Any read may hand them to someone
+    (a snapshot of the agent, for one), so the first write after a read works on a copy.
+    """
+
+    def _read(self, component: Component, name: str) -> PyTree:
+        with component._lock:
+            value = self._send(component, name)
+            if type(held := component._traced[name]) is _Owned:
+                held.is_shared = True
+        return value
+
+    def _send(self, component: Component, name: str) -> PyTree:
+        """The arrays, for someone who holds the component's lock and keeps none of them."""
+        check_not_lost(component)
+        return self._as_arrays(component._traced[name])
+
+    def _as_arrays(self, held: Any) -> PyTree:
+        return held.value if type(held) is _Owned else held
+
+    def _give_up(self, component: Component, name: str) -> PyTree:
+        """The value as an argument that the call may overwrite."""
+        held, value = component._traced[name], self._send(component, name)
+        return value if type(held) is _Owned and not held.is_shared else _copy(value)
+
+    def _drop(self, component: Component, name: str) -> None:
+        """Free the memory now, if no one else holds it."""
+        if type(held := component._traced[name]) is _Owned and not held.is_shared:
+            jax.tree.map(lambda x: x.delete(), held.value)
+
+    def _close(self, value: PyTree) -> _Owned:
+        return _Owned(value)
+
+
+_copy = jax.jit(lambda tree: jax.tree.map(jnp.copy, tree))
+
+
+def _is_lost(held: object) -> bool:
+    """Whether a held value was given up to a call that failed."""
+    return type(held) is _Owned and any(x.is_deleted() for x in jax.tree.leaves(held.value)[:1])
+
+
+def has_lost(component: Component) -> bool:
+    return any(map(_is_lost, component._traced.values()))
+
+
+def check_not_lost(component: Component) -> None:
+    with component._lock:
+        if has_lost(component):
+            raise RuntimeError(
+                "The replay buffer's rows were lost: a compiled run was writing to them in place "
+                "when it failed. Resume from the last checkpoint, or call buffer.clear()."
+            )
+
+
+def has_storage(component: Component) -> bool:
+    return any(isinstance(component._field(name), Storage) for name in component._traced)
+
+
+@contextmanager
+def locked(components: Iterable[Component]) -> Iterator[None]:
+    """Keep other threads from the storage of some components."""
+    with ExitStack() as stack:
+        for component in sorted(filter(has_storage, components), key=id):
+            stack.enter_context(component._lock)
+        yield
+
+
+@contextmanager
+def borrowed(components: Sequence[Component]) -> Iterator[None]:
+    """A block that reads storage and keeps none of it, so that the next write need not copy."""
+    with locked(components):
+        held = (value for component in components for value in component._traced.values())
+        owned = [value for value in held if type(value) is _Owned and not value.is_shared]
+        try:
+            yield
+        finally:
+            for value in owned:
+                value.is_shared = False

@@ -1,0 +1,112 @@
+"""Converts each array of a pytree."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from coaxlike._base.extras import import_extra
+from coaxlike.interop.leaves import (
+    as_jax,
+    as_numpy,
+    as_torch,
+    dtype_name,
+    is_array,
+    is_writable,
+    shares_memory,
+)
+from coaxlike.typing import PyTree
+
+
+def to_numpy(pytree: PyTree, *, dtype: Any = None, copy: bool | None = None) -> PyTree:
+    """A pytree with NumPy arrays. One that shares a JAX array's memory is read-only.
+
+    >>> import jax.numpy as jnp
+    >>> to_numpy({"a": jnp.arange(2), "r": jnp.ones(1)}, dtype={"float32": "float64"})
+    {'a': array([0, 1], dtype=int32), 'r': array([1.])}
+    """
+
+    def convert(x: Any, dtype: str | None) -> np.ndarray:
+        array = as_numpy(x, dtype)
+        # JAX keeps the read-only copy that it makes of an array on an accelerator.
+        needs_own = copy and (not array.flags.writeable or shares_memory(x, array))
+        return array.copy() if needs_own else array
+
+    return _convert(convert, pytree, dtype, copy)
+
+
+def to_jax(
+    pytree: PyTree, *, dtype: Any = None, device: Any = None, copy: bool | None = None
+) -> PyTree:
+    """A pytree with JAX arrays, on a ``jax.Device`` or a sharding if one is given.
+
+    Unless ``jax_enable_x64`` is set, 64-bit numbers become 32-bit, and an integer that does not
+    fit is a ``ValueError``. On a CPU, JAX can share only contiguous memory aligned to 64 bytes.
+
+    >>> import numpy as np
+    >>> to_jax({"a": np.arange(2), "name": "run"})
+    {'a': Array([0, 1], dtype=int32), 'name': 'run'}
+    """
+
+    def convert(x: Any, dtype: str | None) -> jax.Array:
+        array = as_jax(x, dtype, device)
+        if copy or (copy is None and is_writable(x) and shares_memory(x, array)):
+            array = jnp.copy(array)
+        # A copy is made in the background, and the caller may write to the source next.
+        return array.block_until_ready() if is_writable(x) else array
+
+    return _convert(convert, pytree, dtype, copy)
+
+
+def to_torch(
+    pytree: PyTree, *, dtype: Any = None, device: Any = None, copy: bool | None = None
+) -> PyTree:
+    """A pytree with PyTorch tensors, on a ``torch.device`` if one is given. Needs PyTorch.
+
+    >>> import numpy as np, pytest
+    >>> torch = pytest.importorskip("torch")
+    >>> to_torch({"r": np.ones(2)}, dtype=torch.float32)
+    {'r': tensor([1., 1.])}
+    """
+    import_extra("torch", "torch")
+
+    def convert(x: Any, dtype: str | None) -> Any:
+        tensor = as_torch(x, dtype, device)
+        needs_own = copy or (copy is None and not is_writable(x))
+        return tensor.clone() if needs_own and shares_memory(x, tensor) else tensor
+
+    return _convert(convert, pytree, dtype, copy)
+
+
+def _convert(convert: Callable[..., Any], pytree: PyTree, dtype: Any, copy: Any) -> PyTree:
+    if not isinstance(copy, bool | None):
+        raise TypeError(f"copy must be None, True or False, got {copy!r}")
+    renamed, default = {}, None
+    if isinstance(dtype, Mapping):
+        renamed = {dtype_name(old): dtype_name(new) for old, new in dtype.items()}
+    elif dtype is not None:
+        default = dtype_name(dtype)
+
+    def convert_leaf(x: Any) -> Any:
+        if not is_array(x):
+            return x
+        result = convert(x, renamed.get(dtype_name(x.dtype), default))
+        if copy is False and not shares_memory(x, result):
+            raise ValueError(
+                "copy=False, but the memory cannot be shared: the dtype or the device changes, or "
+                "the other library cannot take its layout"
+            )
+        return result
+
+    return jax.tree.map_with_path(partial(naming_the_leaf, convert_leaf), pytree)
+
+
+def naming_the_leaf(function: Callable[[Any], Any], path: Any, leaf: Any) -> Any:
+    try:
+        return function(leaf)
+    except (TypeError, ValueError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"pytree{jax.tree_util.keystr(path)}: {error}") from error

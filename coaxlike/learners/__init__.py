@@ -1,0 +1,1 @@
+"""The one gradient step that all learners are built on."""

@@ -1,0 +1,61 @@
+"""Starts and steps an optax optimiser."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from coaxlike._base.checks import is_eager, is_traced
+from coaxlike.errors import TraceError
+from coaxlike.typing import PyTree
+
+#: The loss, and the function of the weights that gave it.
+Loss = tuple[jax.Array, Callable[[PyTree], jax.Array]]
+
+
+def initial_state(optimizer: optax.GradientTransformation, params: PyTree) -> PyTree:
+    """The optimiser's first state, once it is known to be able to take a step."""
+    if not all(callable(getattr(optimizer, name, None)) for name in ("init", "update")):
+        raise TypeError(f"optimizer must be an optax optimiser, got {optimizer!r}")
+    state = jax.jit(optimizer.init)(params)
+
+    def trial(params: PyTree, state: PyTree) -> PyTree:
+        return step(optimizer, params, state, params, (jnp.zeros(()), lambda _: jnp.zeros(())))
+
+    try:
+        constants = jax.make_jaxpr(trial)(params, state).consts
+    except (AttributeError, TypeError, ValueError) as error:
+        raise TypeError(
+            "The optimizer cannot step plain weights with the gradient and the extra arguments "
+            f"value, grad and value_fn, which is all that a learner has to give: {error}"
+        ) from error
+    if not is_eager() and is_traced(constants):
+        raise TraceError(
+            "The optimizer closes over a traced number, such as its learning rate, which would "
+            "leak out of this JAX transform. Keep the number in the optimiser's state instead: "
+            "optax.inject_hyperparams(optax.adam)(learning_rate)."
+        )
+    return state
+
+
+def step(
+    optimizer: optax.GradientTransformation,
+    params: PyTree,
+    state: PyTree,
+    grads: PyTree,
+    loss: Loss | None,
+) -> tuple[PyTree, PyTree]:
+    """The new weights and state. Line searches and their like get the loss too."""
+    extra = {}
+    if loss is not None and isinstance(optimizer, optax.GradientTransformationExtraArgs):
+        extra = {"value": loss[0], "value_fn": loss[1], "grad": grads}
+    try:
+        updates, state = optimizer.update(grads, state, params, **extra)
+    except TypeError as error:
+        if loss is None:
+            error.add_note(
+                "apply_grads has no loss to give an optimizer that needs it: use update."
+            )
+        raise
+    return optax.apply_updates(params, updates), state

@@ -1,0 +1,126 @@
+"""Scales rewards."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from coaxlike.core.fields import Number, State
+from coaxlike.core.methods import compiled
+from coaxlike.envs.outcome import Outcome, episode_starts
+from coaxlike.normalizers.base import Normalizer, finite_floats
+from coaxlike.ops.arguments import as_count
+from coaxlike.ops.moments import mean_and_variance, no_moments
+
+
+class RewardNormalizer(Normalizer):
+    r"""Divides rewards by the running deviation of the discounted returns.
+
+    .. math:: G_t = \gamma G_{t-1} + R_t, \qquad
+        R_t \mapsto \operatorname{clip}\left(\frac{R_t}{\sqrt{\sigma_G^2 + \epsilon}}\right)
+
+    Each environment has its own :math:`G`, which starts from 0 in each episode. No mean is
+    subtracted, since that would change which policy is best. While all returns are equal, their
+    size stands in for their deviation. This is the reward scaling of
+    Engstrom et al. 2020, "Implementation matters in deep policy gradients". A NaN or infinite
+    reward is a ``ValueError``; under your own transform it is left out of the statistics.
+
+    Args:
+        env: The :class:`~coaxlike.envs.VectorEnv` whose outcomes it will see.
+        gamma: The discount.
+        clip: Results lie in ``[-clip, clip]``. ``None`` is no bound.
+        epsilon: The :math:`\epsilon` above.
+        axis_name: The axis of a ``shard_map`` or ``vmap`` over which to pool the returns.
+
+    Attributes:
+        frozen: Set it to stop the statistics from changing. That compiles nothing.
+
+    >>> import numpy as np
+    >>> from coaxlike.envs import make
+    >>> env = make("CartPole-v1", num_envs=2, seed=0)
+    >>> normalizer = RewardNormalizer(env, gamma=0.99)
+    >>> outcome = env.step([0, 1])._replace(R=np.array([2.0, 6.0]))
+    >>> normalizer(outcome).R.tolist()
+    [1.0, 3.0]
+    """
+
+    gamma = Number(0, 1)
+    _returns = State(per_device=True)
+    _sees_lengths = State(per_device=True, default=lambda self: np.zeros(self._returns.shape, bool))
+
+    def __init__(
+        self,
+        env: Any,
+        gamma: float,
+        *,
+        clip: float | None = 10.0,
+        epsilon: float = 1e-8,
+        axis_name: Any = None,
+    ) -> None:
+        super().__init__(clip, epsilon, axis_name)
+        if not hasattr(env, "num_envs"):
+            raise TypeError(
+                "env must be a coaxlike.envs.VectorEnv, as from coaxlike.envs.make or "
+                f"coaxlike.envs.from_gymnasium; got {env!r}"
+            )
+        self.gamma, self._moments = gamma, no_moments(())
+        self._returns = jnp.zeros(as_count(env.num_envs, "env.num_envs"), jnp.float32)
+        self._sees_lengths = np.zeros(self._returns.shape, bool)
+
+    def __call__(self, outcome: Outcome) -> Outcome:
+        """Add a step's returns to the statistics, unless frozen, and then scale its rewards.
+
+        Only ``R`` changes: ``episode_return`` stays in the environment's own units.
+        """
+        _check_is_outcome(outcome)
+        R = self._step(
+            outcome.R, outcome.terminated, outcome.truncated, outcome.valid, outcome.episode_length
+        )
+        return outcome._replace(R=R)
+
+    def normalize(self, outcome: Outcome) -> Outcome:
+        """Scale the rewards, of any shape, by the statistics as they stand. This writes nothing."""
+        _check_is_outcome(outcome)
+        return outcome._replace(R=self._scale(outcome.R))
+
+    @property
+    def variance(self) -> jax.Array:
+        """The running variance of the discounted returns."""
+        return mean_and_variance(self._moments)[1]
+
+    @compiled
+    def _step(self, R: Any, terminated: Any, truncated: Any, valid: Any, lengths: Any) -> jax.Array:
+        R, terminated, truncated, valid = map(jnp.asarray, (R, terminated, truncated, valid))
+        if (shapes := {x.shape for x in (R, terminated, truncated, valid)}) != {
+            self._returns.shape
+        }:
+            raise ValueError(
+                f"expected an outcome of shape {self._returns.shape}, one row for each "
+                f"environment, got the shapes {sorted(shapes)}"
+            )
+        if lengths is not None:  # the environment may have been reset
+            is_first, self._sees_lengths = episode_starts(lengths, self._sees_lengths)
+            self._returns = jnp.where(is_first & self._sees_lengths, 0, self._returns)
+        returns = self.gamma * self._returns + R.astype(jnp.float32)
+        counts = valid.astype(bool) & jnp.isfinite(returns)
+        self._moments = self._added(self._moments, returns, counts, "returns")
+        returns = jnp.where(counts, returns, self._returns)
+        self._returns = jnp.where(terminated | truncated, 0, returns)
+        return self._scale(R)
+
+    @compiled
+    def _scale(self, R: Any) -> jax.Array:
+        mean, variance = mean_and_variance(self._moments)
+        # Returns that are all equal, as the first are, have no deviation: their size stands in.
+        spread = jnp.where(variance > 0, variance, mean**2)
+        return self._scaled(finite_floats(R, "rewards"), spread)
+
+    def _cut_episodes(self) -> None:
+        """Forget the episodes under way, for when the environments start afresh."""
+        self._returns = jnp.zeros_like(self._returns)
+
+
+def _check_is_outcome(outcome: Any) -> None:
+    if not isinstance(outcome, Outcome):
+        raise TypeError(f"expected the Outcome of env.step, got {type(outcome).__name__}")

@@ -1,0 +1,28 @@
+"""Sums and means in which a weight of zero drops whatever it weighs."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from coaxlike.ops.arguments import as_floats
+
+
+def masked_sum(weights: Any, values: Any) -> jax.Array:
+    """The sum of ``weights * values`` over the last axis, where zero times anything is zero."""
+    # Finite values stay, because they are the gradient with respect to the weights.
+    kept = (weights != 0) | jnp.isfinite(values)
+    return jnp.sum(weights * jnp.where(kept, values, 0), axis=-1)
+
+
+def greedy_weights(values: Any) -> jax.Array:
+    """Equal weights on the maxima of the last axis. A row that holds a NaN gets NaN weights."""
+    values = as_floats(values)
+    is_best = values == values.max(axis=-1, keepdims=True)
+    weights = jnp.where(jnp.isnan(values), jnp.nan, is_best.astype(values.dtype))
+    return weights / weights.sum(axis=-1, keepdims=True)
+
+
+def weighted_mean(W: Any, values: Any) -> jax.Array:
+    """The mean of ``W * values``, in which a row of weight zero may hold anything."""
+    return masked_sum(W, values) / W.shape[0]

@@ -1,0 +1,56 @@
+"""Lets a method that is written for one batch axis take several, such as time and batch."""
+
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import jax
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_FACTORS = "scale", "shift"
+
+
+def leading_shape(tree: Any, rank: int) -> tuple[int, ...]:
+    """The axes before the last ``rank``, or none unless all leaves are arrays that agree."""
+    shapes = {getattr(x, "shape", ()) for x in jax.tree.leaves(tree)}
+    leads = {shape[: max(len(shape) - rank, 0)] for shape in shapes}
+    return leads.pop() if len(leads) == 1 else ()
+
+
+def by_rows(function: Callable[[Any], Any], tree: Any, lead: tuple[int, ...]) -> Any:
+    """Apply a function of batches to arrays whose leading axes have the shape ``lead``."""
+    rows = jax.tree.map(lambda x: x.reshape(math.prod(lead), *x.shape[len(lead) :]), tree)
+    return jax.tree.map(lambda x: x.reshape(*lead, *x.shape[1:]), function(rows))
+
+
+def over_leading_axes(method: F) -> F:
+    """Join the leading axes of parameters, variates and factors, and part those of the result.
+
+    An argument with one batch axis passes as it is: it holds one row, or the rows already joined.
+    """
+    signature = inspect.signature(method)
+
+    @functools.wraps(method)
+    def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
+        bound = signature.bind(self, *args, **kwargs)
+        leads = {}
+        for name, value in bound.arguments.items():
+            if name.startswith("dist_params") or name in ("X", *_FACTORS):
+                rank = 0 if name in _FACTORS else self._rank_of(name == "X")
+                if len(lead := leading_shape(value, rank)) > 1:
+                    leads[name] = lead
+        if not any(name.startswith("dist_params") for name in leads):
+            return method(self, *args, **kwargs)
+        if len(set(leads.values())) > 1:
+            raise ValueError(f"expected arguments with the same leading axes, got {leads}")
+        lead = next(iter(leads.values()))
+
+        def call(rows: dict[str, Any]) -> Any:
+            return method(**{**bound.arguments, **rows})
+
+        return by_rows(call, {name: bound.arguments[name] for name in leads}, lead)
+
+    return cast(F, wrapper)

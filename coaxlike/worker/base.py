@@ -1,0 +1,169 @@
+"""The loops of actors and learners."""
+
+import abc
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium
+
+from coaxlike._base.transitions import TransitionBatch
+from coaxlike._rows.allocation import as_size
+from coaxlike.ops.arguments import as_count
+from coaxlike.reward_tracing.base import Tracer
+from coaxlike.typing import Action, Observation, Policy
+from coaxlike.worker.episodes import play_episode
+from coaxlike.worker.store import StoreAccess, _Lock, growing_pauses
+from coaxlike.wrappers import TrainMonitor
+
+
+class Worker(StoreAccess):
+    """The base class of the parts of a distributed agent, such as Ape-X (Horgan et al. 2018).
+
+    A subclass defines :meth:`get_state`, :meth:`set_state`, :meth:`trace` and :meth:`learn`. One
+    instance is the *param store*, which holds the latest state, the replay buffer and the count of
+    steps. The others run :meth:`rollout_loop` or :meth:`learn_loop`, each in a thread of its own.
+
+    The ``buffer_*``, ``pull_*`` and ``push_*`` methods act on the store, whichever worker they are
+    called on. They are safe across threads, and nothing else is.
+
+    Args:
+        env: An environment, its Gymnasium id, or a function that makes one. ``self.env`` is a
+            :class:`~coaxlike.wrappers.TrainMonitor` round it, unless it is one already.
+        param_store: The worker that is the store, or a Ray actor handle of it. ``None`` makes
+            this worker the store. The Ray path has been tested only against a stand-in.
+        pi: An actor's policy.
+        tracer: An actor's reward tracer, for use in :meth:`trace`.
+        buffer: The store's replay buffer.
+        buffer_warmup: How many rows the buffer must hold before it is sampled. The larger of a
+            learner's number and the store's counts.
+        name: A label, which is also that of the monitor's log lines.
+
+    >>> from coaxlike import RandomPolicy, experience_replay, reward_tracing
+    >>> class Collector(Worker):
+    ...     def get_state(self): ...
+    ...     def set_state(self, state): ...
+    ...     def learn(self, transition_batch): ...
+    ...     def trace(self, s, a, r, done, logp=0.0, w=1.0):
+    ...         self.tracer.add(s, a, r, done, logp, w)
+    ...         if done:
+    ...             self.buffer_add(self.tracer.flush())
+    >>> store = Collector("CartPole-v1", buffer=experience_replay.SimpleReplayBuffer(1000))
+    >>> pi, tracer = RandomPolicy(store.env), reward_tracing.NStep(n=1, gamma=0.9)
+    >>> Collector("CartPole-v1", store, pi, tracer).rollout_loop(max_total_steps=50)
+    >>> store.buffer_len() == store.env.T >= 50
+    True
+    """
+
+    pi: Any = None
+    tracer: Any = None
+
+    def __init__(
+        self,
+        env: gymnasium.Env | str | Callable[[], gymnasium.Env],
+        param_store: Any = None,
+        pi: Policy | None = None,
+        tracer: Any = None,
+        buffer: Any = None,
+        buffer_warmup: int | None = None,
+        name: str | None = None,
+    ) -> None:
+        is_handle = hasattr(getattr(param_store, "get_state", None), "remote")
+        if not (param_store is None or isinstance(param_store, Worker) or is_handle):
+            raise TypeError(
+                "param_store must be a Worker, a Ray actor handle of one, or None, got "
+                f"{type(param_store).__name__}"
+            )
+        if buffer_warmup not in (None, 0):
+            buffer_warmup = as_size("buffer_warmup", buffer_warmup)
+        self.env = _monitored(env, name)
+        self.param_store, self.pi, self.tracer = param_store, pi, tracer
+        self.buffer, self.buffer_warmup, self.name = buffer, buffer_warmup, name
+        self._Worker__lock = _Lock()
+
+    @abc.abstractmethod
+    def trace(
+        self, s: Observation, a: Action, r: Any, done: bool, logp: Any = 0.0, w: Any = 1.0
+    ) -> None:
+        """Give one step to the tracer, and the transitions that are ready to :meth:`buffer_add`.
+
+        ``done`` is true at the last step of every episode. If that episode was only truncated,
+        each tracer that is an attribute of the worker still bootstraps from the final observation.
+
+        An override that also has the keyword ``truncated`` sees to that itself. At a truncation it
+        gets ``done=False``, and those of the keywords of :meth:`NStep.add
+        <coaxlike.reward_tracing.NStep.add>` that it takes.
+        """
+
+    @abc.abstractmethod
+    def learn(self, transition_batch: TransitionBatch) -> Mapping[str, Any] | None:
+        """Update this worker's state from a batch, and return the metrics."""
+
+    def rollout(self) -> None:
+        """Play one episode with ``pi``, and give each step to :meth:`trace`."""
+        if self.pi is None:
+            raise ValueError("a worker needs a policy to play an episode, but pi is None")
+        tracers = {id(x): x for x in vars(self).values() if isinstance(x, Tracer)}
+        play_episode(self.env, self.pi, self.trace, list(tracers.values()))
+
+    def rollout_loop(self, max_total_steps: float, reward_threshold: float | None = None) -> None:
+        """Pull the state and play an episode, again and again.
+
+        After each episode, its steps are added to the store's ``env.T``, and this worker's monitor
+        records the store's metrics, ``episode/T_global`` and ``throughput/rollout_loop``, which is
+        in steps a second.
+
+        Args:
+            max_total_steps: Stop once the store has counted this many steps, of all actors.
+            reward_threshold: Stop once this worker's own ``env.avg_G`` has reached it.
+        """
+        self._require_store("rollout_loop")
+        while self.pull_getattr("env.T") < max_total_steps and not self._reached(reward_threshold):
+            start = time.perf_counter()
+            self.pull_state()
+            self.rollout()
+            own = {
+                "throughput/rollout_loop": self.env.t / (time.perf_counter() - start),
+                "episode/T_global": self._count_steps(self.env.t),
+            }
+            self.env.record_metrics({**self.pull_metrics(), **own})
+
+    def learn_loop(self, max_total_steps: float, batch_size: int = 32) -> None:
+        """Pull the state, learn from a sample, and push the state and metrics, again and again.
+
+        The metrics include ``throughput/learn_loop``, in rows a second.
+
+        Args:
+            max_total_steps: Stop once the store has counted this many steps of its actors, even
+                if the buffer never became warm.
+            batch_size: The number of rows in a sample.
+        """
+        self._require_store("learn_loop")
+        batch_size, pauses = as_count(batch_size, "batch_size"), growing_pauses()
+        while self.pull_getattr("env.T") < max_total_steps:
+            if not self._is_warm(batch_size):
+                time.sleep(next(pauses))
+                continue
+            start = time.perf_counter()
+            self.pull_state()
+            metrics = self.learn(self.buffer_sample(batch_size=batch_size))
+            self.push_state()
+            throughput = batch_size / (time.perf_counter() - start)
+            self.push_metrics({**(metrics or {}), "throughput/learn_loop": throughput})
+
+    def _reached(self, threshold: float | None) -> bool:
+        # Until an episode has ended avg_G is 0, which would pass for any negative threshold.
+        return threshold is not None and self.env._n_avg_G > 0 and self.env.avg_G >= threshold
+
+
+def _monitored(env: Any, name: str | None) -> TrainMonitor:
+    if isinstance(env, str):
+        env = gymnasium.make(env)
+    elif callable(env) and not isinstance(env, gymnasium.Env):
+        env = env()
+    if not isinstance(env, gymnasium.Env):
+        raise TypeError(
+            "env must be a gymnasium.Env, its id, or a function that makes one, got "
+            f"{type(env).__name__}"
+        )
+    return env if isinstance(env, TrainMonitor) else TrainMonitor(env, name=name)
