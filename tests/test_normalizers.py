@@ -137,7 +137,7 @@ def test_devices_pool_their_samples(fresh):
         return agent.n.variance, got
 
     split, replicated = PartitionSpec(None, "d"), PartitionSpec()
-    mesh = Mesh(jax.devices(), "d")
+    mesh = Mesh(jax.devices("cpu"), "d")
     sharded = jax.shard_map(on_device, mesh=mesh, in_specs=split, out_specs=(replicated, split))
     assert_close(jax.jit(sharded)(X), (whole.n.variance, expected))
 

@@ -135,7 +135,7 @@ def test_a_run_saved_on_four_devices_loads_on_one_and_on_four(through):
         agent.buffer.add(rows(agent.x, jnp))
         return agent
 
-    mesh = Mesh(jax.devices(), "d")
+    mesh = Mesh(jax.devices("cpu"), "d")
     specs, agent = spread(make())
     agent = jax.jit(jax.shard_map(add, mesh=mesh, in_specs=(specs,), out_specs=specs))(agent)
     for like in make(), spread(make())[1]:

@@ -63,7 +63,7 @@ def test_sharing_survives_every_transform():
     def one(agent):
         return step(agent, 3.0)[0]
 
-    mesh = Mesh(np.array(jax.devices()[:1]), ("d",))
+    mesh = Mesh(np.array(jax.devices("cpu")[:1]), ("d",))
     sharded = jax.shard_map(one, mesh=mesh, in_specs=PartitionSpec(), out_specs=PartitionSpec())
     results = [
         jax.jit(one)(shared_agent()),

@@ -125,7 +125,9 @@ def test_each_device_steps_its_own_slice(cartpole):
         return jax.tree.map(lambda x: x.swapaxes(0, 1), outcomes), agent.env.observation
 
     spec = PartitionSpec("d")
-    sharded = jax.shard_map(on_device, mesh=Mesh(jax.devices(), "d"), in_specs=spec, out_specs=spec)
+    sharded = jax.shard_map(
+        on_device, mesh=Mesh(jax.devices("cpu"), "d"), in_specs=spec, out_specs=spec
+    )
     got, last = jax.jit(sharded)([getattr(whole, name) for name in fields])
     assert sizes == [1]
     for t in range(8):  # until the first reset, whose draws differ

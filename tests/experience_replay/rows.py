@@ -5,10 +5,11 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
+from coaxlike.core.statics import Memo
 from coaxlike.reward_tracing import TransitionBatch
 
 each_store = pytest.mark.parametrize("store", ["host", "device"])
-_PROGRAMS, _EXAMPLES = defaultdict(dict), {}
+_MEMOS, _EXAMPLES = defaultdict(Memo), {}
 
 
 def rows(numbers, xp=np):
@@ -24,7 +25,7 @@ def new(cls, store, capacity, **kwargs):
         return buffer
     buffer.allocate(rows([]))
     # Buffers share their compiled methods, as copies do, so that the tests compile each once.
-    buffer._programs, buffer._rows._programs = _PROGRAMS[cls, capacity], _PROGRAMS[capacity]
+    buffer._memo, buffer._rows._memo = _MEMOS[cls, capacity], _MEMOS[capacity]
     buffer._rows.example = _EXAMPLES.setdefault("rows", buffer._rows.example)
     return buffer
 

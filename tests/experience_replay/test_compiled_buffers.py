@@ -66,7 +66,7 @@ def test_each_device_has_a_shard_of_its_own(cls):
 
     @jax.jit
     @jax.shard_map(
-        mesh=Mesh(jax.devices(), "d"), in_specs=(specs, P("d")), out_specs=(specs, P("d"))
+        mesh=Mesh(jax.devices("cpu"), "d"), in_specs=(specs, P("d")), out_specs=(specs, P("d"))
     )
     def add_and_sample(agent, batch):
         agent.buffer.add(batch)

@@ -43,7 +43,7 @@ def test_devices_share_their_statistics():
     Adv, W = np.float32([1, 2, 30, 4, -5, 6, 7, 8]), np.float32([1, 2, 0, 0, 1, 5, 1, 0])
     sharded = jax.shard_map(
         lambda Adv, W: [normalize_advantages(Adv, W=w, axis_name="i") for w in (W, None)],
-        mesh=Mesh(np.array(jax.devices()), ("i",)),
+        mesh=Mesh(np.array(jax.devices("cpu")), ("i",)),
         in_specs=PartitionSpec("i"),
         out_specs=PartitionSpec("i"),
     )

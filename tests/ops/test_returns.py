@@ -121,7 +121,7 @@ def test_sharded_columns_with_a_traced_discount_of_their_own():
     columns = PartitionSpec(None, "i")
     sharded = jax.shard_map(
         lambda steps, gamma: everything(*steps, gamma[0], gamma[0]),
-        mesh=Mesh(np.array(jax.devices()), ("i",)),
+        mesh=Mesh(np.array(jax.devices("cpu")), ("i",)),
         in_specs=(columns, PartitionSpec("i")),
         out_specs=columns,
     )

@@ -110,7 +110,7 @@ def test_epochs_are_uniform_and_independent_and_drop_the_remainder():
     tree = {"i": np.arange(3), "x": np.arange(3)[:, None] * [1, -1]}
     sharded = jax.shard_map(
         jax.vmap(lambda key: shuffled_epochs(key, tree, 2, num_epochs=2)),
-        mesh=Mesh(np.array(jax.devices()), ("i",)),
+        mesh=Mesh(np.array(jax.devices("cpu")), ("i",)),
         in_specs=PartitionSpec("i"),
         out_specs=PartitionSpec("i"),
     )

@@ -65,7 +65,7 @@ def test_one_tied_row_among_others_with_a_key_for_each_device():
     rows = np.float32([[0, 5, 1], [7, 7, 0]])
     sharded = jax.shard_map(
         lambda keys: jax.lax.map(lambda key: argmax(key, rows), keys),
-        mesh=Mesh(np.array(jax.devices()), ("i",)),
+        mesh=Mesh(np.array(jax.devices("cpu")), ("i",)),
         in_specs=PartitionSpec("i"),
         out_specs=PartitionSpec("i"),
     )

@@ -78,7 +78,9 @@ def test_eager_sharded_and_swept_steps_equal_scanned_ones():
 
     agent = Agent(tracer=NStep(2, 0.9).allocate(ENV))
     specs = jax.tree.map(lambda x: P("d") if x.ndim else P(), agent), P(None, "d")
-    sharded = jax.shard_map(scan, mesh=Mesh(jax.devices(), "d"), in_specs=specs, out_specs=specs)
+    sharded = jax.shard_map(
+        scan, mesh=Mesh(jax.devices("cpu"), "d"), in_specs=specs, out_specs=specs
+    )
     assert_close(jax.jit(sharded)(agent, steps)[1], expected)
 
 

@@ -1,16 +1,26 @@
+import pickle
+import pickletools
 import re
+import runpy
+import shutil
+import sys
 from pathlib import Path
 
+import jax
 import lz4.frame
 import numpy as np
 import pytest
 
 import coaxlike as cl
+from tests.small import no_warning
+from tests.stored import parts
 from tests.stored.contents import make
+
+HERE = Path(__file__).parent
 
 
 def test_the_first_dump_opens_whole_and_works():
-    agent = cl.utils.load(Path(__file__).with_name("dump_1.pkl.lz4"))
+    agent = cl.utils.load(HERE / "dump_1.pkl.lz4")
     assert agent.greedy.q is agent.q is agent.critic.q
     assert (agent.greedy.epsilon, agent.actor.regularizer.beta, agent.schedule(5)) == (
         0.25,
@@ -38,7 +48,83 @@ def test_a_dump_names_the_classes_of_the_library_and_holds_none_of_its_code():
     assert b"QLearning" in stream and b"_make_function" not in stream
 
 
-def test_a_dump_names_only_public_modules():
-    stream = lz4.frame.decompress(cl.utils.dumps(make()))
-    modules = set(re.findall(rb"coaxlike\.([\w.]+)", stream))
-    assert b"td_learning" in modules and {name.decode() for name in modules} <= set(cl.__all__)
+def private_names(dumped):
+    """The private modules that the result of `dumps` names."""
+    strings = (x for _, x, _ in pickletools.genops(lz4.frame.decompress(dumped)))
+    modules = {x for x in strings if isinstance(x, str) and re.fullmatch(r"coaxlike\.[\w.]+", x)}
+    assert modules
+    return modules - {f"coaxlike.{name}" for name in cl.__all__}
+
+
+def check_parts(stored):
+    pi, q, env = stored["pi"], stored["q"], stored["envs"][0]
+    batch, s = cl.ops.get_transition_batch(env, 4, random_seed=0), np.float32([1, 0, 0])
+    fresh = parts.make()
+    for name in "q", "successor":
+        assert stored[name](s, np.ones(1)) == pytest.approx(fresh[name](s, np.ones(1)))
+    assert [method.__self__ for method in stored["methods"][:5]] == [pi] * 4 + [q]
+    assert stored["methods"][0](s) == pi.mode(s)
+    for learner in stored["learners"]:
+        assert learner.update(batch)[f"{type(learner).__name__}/grads_norm"] > 0
+    assert stored["example"].type1.inputs.args.S.shape == (1, 3)
+    assert stored["dist"].entropy(stored["dist"].default_priors) > 0
+    for each, twin in zip(*(x["envs"] + x["gymnasium"] for x in (stored, fresh)), strict=True):
+        A = np.zeros((each.num_envs, *each.action_space.shape), int)
+        np.testing.assert_allclose(each.step(A).S_next, twin.step(A).S_next, atol=1e-6)
+    A = stored["noise"](np.zeros((2, 1)))
+    assert A.max() <= 0.5 and stored["rewards"](env.step(A)).R.shape == (2,)
+    assert stored["worker"].pull_getattr("env.T") == 0
+    assert list(map(type, stored["others"])) == list(map(type, fresh["others"]))
+
+
+def test_every_kind_of_part_opens_trains_on_and_is_stored_again_by_public_paths():
+    dumped = cl.utils.dumps(cl.utils.load(HERE / "parts_1.pkl.lz4"))
+    assert private_names(dumped) == set()
+    check_parts(cl.utils.loads(dumped))
+
+
+def check_script(stored):
+    agent, env = stored["agent"], cl.envs.make("CartPole-v1")
+    agent.total.add(2, times=3)
+    batch = cl.reward_tracing.TransitionBatch.from_single(
+        np.zeros(4), 0, 0, 0.25, True, 1, np.zeros(4)
+    )
+    assert agent.total.value == 7 and agent.learner.update(batch, True)[1] == 0.5
+    assert jax.jit(lambda agent: agent)(agent).learner.q(np.zeros(4))[0] == pytest.approx(0.1, 1e-4)
+    stored["buffer"].add(batch)
+    stored["buffer"].alpha = 0.5
+    assert stored["buffer"].sample(1).Rn == 0.25
+    A = np.zeros(1, int)
+    assert not stored["tracer"].step(env.observation, A, np.zeros(1), env.step(A))[1]
+    assert stored["example_data"](env).type2.output.shape == (1, 2)
+    assert stored["unbound"](stored["penalty"].f, np.zeros((3, 4))).shape == (3,)
+    assert stored["row_sum"](np.ones(3)) == 3
+    assert stored["normalizer"](np.ones(4)).tolist() == [0] * 4 and stored["noise"](0.0).shape == ()
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the file holds bytecode of 3.11")
+def test_the_dump_of_a_script_opens_and_trains_on():
+    check_script(cl.utils.load(HERE / "script_1.pkl.lz4"))
+
+
+def test_the_dump_of_a_script_names_public_paths_and_holds_none_of_our_code():
+    dumped = cl.utils.dumps(runpy.run_path(HERE / "script.py", run_name="unknown")["make"]())
+    assert private_names(dumped) == set()
+    assert str(Path(cl.__file__).parent).encode() not in lz4.frame.decompress(dumped)
+    check_script(cl.utils.loads(dumped))
+
+
+def test_plain_pickle_names_public_paths_too():
+    assert private_names(lz4.frame.compress(pickle.dumps((make(), parts.make())))) == set()
+
+
+def test_a_stored_run_resumes_and_trains_on(tmp_path):
+    folder = shutil.copytree(HERE / "run_1", tmp_path / "run")
+    [path] = folder.iterdir()
+    stored, agent = cl.checkpoint.read(path), parts.agent()
+    with no_warning():
+        parts.train(agent, 6, folder)
+    jax.tree.map(np.testing.assert_array_equal, agent.pi.params, stored["pi"]["params"])
+    assert len(agent.buffer) == 10
+    assert parts.train(agent, 8, folder).metrics["step"].tolist() == [7, 8]
+    assert len(agent.buffer) == 14 and agent.learner.optimizer_state[0].count == 8

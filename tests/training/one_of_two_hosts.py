@@ -1,7 +1,9 @@
 """One of two processes that train one PPO agent. Arguments: port, index, folder."""
 
 import functools
+import signal
 import sys
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -32,10 +34,26 @@ def main(port, index, folder):
     agent = ppo.make(envs.make("CartPole-v1", 4, seed=0), 0, axis_name="hosts")
     before = ops.tree_ravel(agent.pi.params)
     mesh = jax.sharding.Mesh(jax.devices("cpu"), "hosts")
-    result = training.run(ppo.step, agent, 4, chunk_size=2, mesh=mesh, progress=False)
+    options = {
+        "chunk_size": 1,
+        "mesh": mesh,
+        "progress": False,
+        "checkpoint_dir": f"{folder}/{index}",
+    }
+
+    def interrupt(agent, metrics):
+        if (index, metrics["step"]) == ("1", 3):
+            signal.raise_signal(signal.SIGINT)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    stopped = training.run(ppo.step, agent, 9, callback=interrupt, **options)
+    if index == "0":  # as if this host had gone down a little sooner
+        max(Path(folder, index).iterdir()).unlink()
+    result = training.run(ppo.step, agent, 4, **options)
     np.savez(
         f"{folder}/{index}.npz",
         before=before,
+        steps=[stopped.step, *result.metrics["step"]],
         after=ops.tree_ravel(jax.tree.map(lambda x: x.addressable_data(0), agent.pi.params)),
         observations=agent.env.observation.addressable_data(0),
         loss=result.metrics["PPOClip/loss"],

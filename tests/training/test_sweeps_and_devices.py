@@ -120,7 +120,7 @@ def test_mistakes_name_their_mend(ppo):
 
 
 @pytest.mark.slow
-def test_two_processes_train_one_agent(tmp_path):
+def test_two_processes_train_one_agent_and_stop_and_resume_together(tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -133,6 +133,7 @@ def test_two_processes_train_one_agent(tmp_path):
         for host in hosts:
             host.kill()
     first, second = (np.load(tmp_path / f"{index}.npz") for index in "01")
+    assert first["steps"].tolist() == second["steps"].tolist() == [3, 3, 4]
     np.testing.assert_array_equal(first["after"], second["after"])
     np.testing.assert_array_equal(first["loss"], second["loss"])
     assert not np.allclose(first["after"], first["before"], atol=1e-4)

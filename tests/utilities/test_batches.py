@@ -97,7 +97,7 @@ def test_every_choice_and_order_of_test_rows_is_equally_likely():
 
 @given(st.integers(1, 5), st.sampled_from([None, (2,), (2, 2)]))
 def test_each_device_gets_its_run_of_rows(rows, shape):
-    devices = np.array(jax.devices()[: shape and int(np.prod(shape))])
+    devices = np.array(jax.devices("cpu")[: int(np.prod(shape))] if shape else jax.devices())
     mesh = shape and Mesh(devices.reshape(shape), ("i", "j")[: len(shape)])
     x = np.arange(2 * rows * len(devices)).reshape(-1, 2)
     held = {s.device: s.data.tolist() for s in shard_batch({"x": x}, mesh)["x"].addressable_shards}
@@ -119,8 +119,12 @@ def test_each_device_gets_its_run_of_rows(rows, shape):
         (lambda: stratified_split(X, [0] * 4, 1), ValueError, "between 0 and 1"),
         (lambda: stratified_split(X, [0] * 4, "half"), TypeError, "a number"),
         (lambda: jax.jit(lambda y: stratified_split(X, y, 0.5))(X), TraceError, "outside"),
-        (lambda: shard_batch(np.zeros(5)), ValueError, "5 rows .* 4 devices"),
-        (lambda: shard_batch(X, jax.devices()), TypeError, "Mesh"),
+        (
+            lambda: shard_batch(np.zeros(5), Mesh(jax.devices("cpu"), "d")),
+            ValueError,
+            "5 rows .* 4 devices",
+        ),
+        (lambda: shard_batch(X, jax.devices("cpu")), TypeError, "Mesh"),
     ],
 )
 def test_mistakes_are_named(call, error, message):

@@ -96,7 +96,7 @@ def test_dtypes(source, target):
 
 
 def test_devices(target):
-    device, x = jax.devices()[2], np.arange(4, dtype=np.int32)
+    device, x = jax.devices("cpu")[2], np.arange(4, dtype=np.int32)
     assert to_jax(target(x), device=device).devices() == {device}
     assert target(shard_batch(x)).tolist() == target(x.astype(">i4")).tolist() == [0, 1, 2, 3]
 

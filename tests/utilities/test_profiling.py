@@ -40,7 +40,8 @@ def test_a_timer_nests_and_does_not_count_a_failure(monkeypatch):
 
 def test_a_timer_waits_for_every_device_before_each_reading(monkeypatch):
     slow = jax.jit(lambda x: jax.lax.fori_loop(0, 50, lambda _, x: jnp.tanh(x @ x), x))
-    inputs = [jax.device_put(np.ones((300, 300), np.float32), d) for d in jax.devices()[::3]]
+    ends = jax.devices()[0], jax.devices()[-1]
+    inputs = [jax.device_put(np.ones((300, 300), np.float32), d) for d in ends]
     jax.block_until_ready([slow(x) for x in inputs])
     ready = []
     use_clock(monkeypatch, lambda: ready.append(result.is_ready()) or 0)

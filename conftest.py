@@ -1,0 +1,31 @@
+import os
+
+import jax
+from hypothesis import HealthCheck, settings
+
+os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+
+# Tests of several devices use four on the CPU, whatever the default back end is.
+jax.config.update("jax_num_cpu_devices", 4)
+if jax.config.jax_platforms and "cpu" not in jax.config.jax_platforms:
+    jax.config.update("jax_platforms", f"{jax.config.jax_platforms},cpu")
+# An accelerator would otherwise multiply matrices in fewer bits than the expected values have.
+os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"  # for other processes
+jax.config.update("jax_default_matmul_precision", "highest")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # processes share a GPU
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=20,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    if config.option.markexpr == "not slow":  # these tests spend their time on compiling
+        flags = os.environ.get("XLA_FLAGS", "")
+        os.environ["XLA_FLAGS"] = f"{flags} --xla_backend_optimization_level=0"
