@@ -12,6 +12,7 @@ from coaxlike.approximators.features import check_rows
 from coaxlike.approximators.kinds import is_reward_function, is_stochastic, is_transition_model
 from coaxlike.learners.arguments import check_kind, field_of
 from coaxlike.learners.base import Learner, half
+from coaxlike.ops import draws
 from coaxlike.ops.weights import weighted_mean
 from coaxlike.regularizers.penalties import Regularizer
 from coaxlike.typing import Batch, Key, Metrics, PyTree
@@ -98,7 +99,7 @@ class ModelUpdater(Learner):
         return self.model
 
     def _loss(self, params: PyTree, key: Key, batch: TransitionBatch, *args: Any) -> Any:
-        model, (first, second) = self.model, jax.random.split(key)
+        model, (first, second) = self.model, draws.split(key)
         A = field_of(batch, "A", self)
         output, state = model._evaluate(params, model.function_state, first, batch.S, A, True)
         loss = self._misfit(check_rows("S", batch, output), second, batch)

@@ -13,6 +13,7 @@ from coaxlike._rows.frames import frozen_copy
 from coaxlike.core.fields import Number, State
 from coaxlike.core.methods import compiled
 from coaxlike.core.seeding import Seeded
+from coaxlike.ops import draws
 from coaxlike.ops.arguments import as_array, as_floats
 from coaxlike.ops.spaces import space_of
 from coaxlike.typing import Key
@@ -67,7 +68,7 @@ class GaussianNoise(Seeded):
         space, A = self.action_space, as_floats(A)
         if A.shape[A.ndim - len(space.shape) :] != space.shape:
             raise ValueError(f"expected actions of shape (..., *{space.shape}), got {A.shape}")
-        noise = jnp.clip(self.sigma * jax.random.normal(rng, A.shape), -self.clip, self.clip)
+        noise = jnp.clip(self.sigma * draws.normal(rng, A.shape), -self.clip, self.clip)
         return jnp.clip(A + noise * (space.high / 2 - space.low / 2), space.low, space.high)
 
     @compiled
@@ -180,7 +181,7 @@ class OrnsteinUhlenbeckNoise(Seeded):
                 raise ValueError(f"expected an action of shape {self._noise.shape}, got {a.shape}")
             flags = self._has_started
             noise = jnp.where(jnp.expand_dims(flags, range(flags.ndim, a.ndim)), self._noise, noise)
-        kick = self.sigma * jax.random.normal(self._next_key(), a.shape)
+        kick = self.sigma * draws.normal(self._next_key(), a.shape)
         self._noise = noise + self.theta * (self.mu - noise) + kick
         self._has_started = jnp.ones(np.shape(self._has_started), bool)
         return jnp.clip(a + self._noise, self.min_value, self.max_value)

@@ -67,7 +67,8 @@ def test_nested_spaces():
         z=Tuple([Box(-10, 10, ()), Discrete(9)]), a=Box(-10, 10, (1, 1))
     )
     got = normalizer({"z": (np.uint8([250, 0]), np.array([7, 8])), "a": np.ones((2, 1, 1))})
-    assert jax.tree.map(lambda x: x.tolist(), got) == {"a": [[[0]], [[0]]], "z": ([1, -1], [7, 8])}
+    rounded = jax.tree.map(lambda x: np.asarray(x).round(6).tolist(), got)  # rsqrt is not exact
+    assert rounded == {"a": [[[0]], [[0]]], "z": ([1, -1], [7, 8])}
     assert got["z"][0].dtype == np.float32
     assert normalizer.mean["z"] == (125, None) and normalizer.variance["z"] == (125**2, None)
 

@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax
-
 from coaxlike.approximators.heads import DistributionHead, first_row, per_action
 from coaxlike.approximators.of_actions import ActionApproximator, first_for_each_action
 from coaxlike.core.methods import compiled
+from coaxlike.ops import draws
 from coaxlike.proba_dists.base import Distribution
 from coaxlike.typing import Action, Batch, Key, Observation, PyTree
 
@@ -65,14 +64,14 @@ class ActionDistribution(ActionApproximator):
     @compiled
     def sample_func_type1(self, params: PyTree, state: PyTree, rng: Key, S: Batch, A: Batch) -> Any:
         """Pure: differentiable variates for preprocessed input, and their log-probabilities."""
-        first, second = jax.random.split(rng)
+        first, second = draws.split(rng)
         dist_params, _ = self.function_type1(params, state, first, S, A, False)
         return self.proba_dist._sample_with_logp(dist_params, second)
 
     @compiled
     def sample_func_type2(self, params: PyTree, state: PyTree, rng: Key, S: Batch) -> Any:
         """:meth:`sample_func_type1` for all actions."""
-        first, second = jax.random.split(rng)
+        first, second = draws.split(rng)
         dist_params, _ = self.function_type2(params, state, first, S, False)
         return per_action(lambda rows: self.proba_dist._sample_with_logp(rows, second), dist_params)
 
@@ -101,7 +100,7 @@ class ActionDistribution(ActionApproximator):
         )
 
     def _summary(self, summarize: Callable[[Batch, Key], Any], key: Key, S: Batch, A: Batch) -> Any:
-        output, key = self._output(key, S, A), jax.random.fold_in(key, 1)
+        output, key = self._output(key, S, A), draws.fold_in(key, 1)
         if A is None:
             return per_action(lambda rows: summarize(rows, key), output)
         return summarize(output, key)

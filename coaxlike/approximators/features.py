@@ -6,7 +6,7 @@ from typing import Any
 import jax
 from gymnasium.spaces import Space
 
-from coaxlike.ops import check_preprocessors, default_preprocessor
+from coaxlike.ops import check_preprocessors, default_preprocessor, draws
 from coaxlike.ops.preprocessing import DefaultPreprocessor
 from coaxlike.proba_dists.base import Distribution
 from coaxlike.typing import Batch, Key, Preprocessor
@@ -39,7 +39,7 @@ def variates_as_features(
         return dist._as_features(X)
     if agree(space, preprocessor, dist.preprocess_variate):
         return X
-    first, second = jax.random.split(key)
+    first, second = draws.split(key)
     return preprocessor(first, postprocess(dist.postprocess_variate, second, X))
 
 

@@ -22,7 +22,7 @@ from coaxlike.approximators.features import (
 from coaxlike.approximators.networks import match_signature
 from coaxlike.core.methods import compiled
 from coaxlike.core.seeding import Seeded
-from coaxlike.ops import default_preprocessor
+from coaxlike.ops import default_preprocessor, draws
 from coaxlike.ops.spaces import space_of
 from coaxlike.ops.weights import masked_sum
 from coaxlike.proba_dists.base import Distribution
@@ -53,7 +53,7 @@ class OfActions(Seeded):
         if not isinstance(space, Discrete):
             raise ValueError(f"an action is needed unless the space is Discrete, got {space}")
         size, n = num_rows(S), int(space.n)
-        first, second = jax.random.split(key)
+        first, second = draws.split(key)
         A = self._action_features(first, jnp.tile(np.arange(n) + space.start, size))
         S = jax.tree.map(lambda x: jnp.repeat(x, n, axis=0), S)
         output, state = self.function_type1(params, state, second, S, A, is_training)
@@ -83,7 +83,7 @@ class OfActions(Seeded):
         dist: Distribution | None = None,
     ) -> tuple[Batch, PyTree]:
         """Evaluate on raw observations and actions, or variates of ``dist``, or all actions."""
-        first, second, third = jax.random.split(key, 3)
+        first, second, third = draws.split(key, 3)
         S = self.observation_preprocessor(first, S)
         if A is None:
             return self.function_type2(params, state, third, S, is_training)
@@ -99,7 +99,7 @@ class OfActions(Seeded):
 
     def _output(self, key: Key, S: Batch, A: Batch) -> Batch:
         warn_if_outside(self.observation_preprocessor, S)
-        return self._evaluate(self.params, self.function_state, jax.random.fold_in(key, 0), S, A)[0]
+        return self._evaluate(self.params, self.function_state, draws.fold_in(key, 0), S, A)[0]
 
 
 class ActionApproximator(Approximator, OfActions):

@@ -14,6 +14,7 @@ from coaxlike.approximators.heads import DistributionHead, first_row
 from coaxlike.approximators.networks import match_signature
 from coaxlike.core.methods import compiled
 from coaxlike.core.seeding import Seeded
+from coaxlike.ops import draws
 from coaxlike.ops.spaces import space_of
 from coaxlike.proba_dists.base import Distribution
 from coaxlike.typing import (
@@ -47,14 +48,14 @@ def evaluate(
     f: Any, params: PyTree, state: Params, key: Key, S: Batch, is_training: bool = False
 ) -> tuple[Batch, Params]:
     """``f.function``, for observations that are not yet preprocessed."""
-    first, second = jax.random.split(key)
+    first, second = draws.split(key)
     return f.function(params, state, second, f.observation_preprocessor(first, S), is_training)
 
 
 def read_output(f: Any, key: Key, S: Batch) -> Batch:
     """What a function gives with its present weights."""
     warn_if_outside(f.observation_preprocessor, S)
-    return evaluate(f, f.params, f.function_state, jax.random.fold_in(key, 0), S)[0]
+    return evaluate(f, f.params, f.function_state, draws.fold_in(key, 0), S)[0]
 
 
 def example_for(
@@ -97,7 +98,7 @@ class StateDistribution(Seeded):
     def batch(self, S: Batch, return_logp: bool = False) -> Any:
         """As calling the object, for a batch of observations. Gives JAX arrays."""
         key = self._next_key()
-        X, logP = self._head.draw(self._checked_output(key, S), jax.random.fold_in(key, 1))
+        X, logP = self._head.draw(self._checked_output(key, S), draws.fold_in(key, 1))
         return (X, logP) if return_logp else X
 
     @compiled
@@ -118,7 +119,7 @@ class StateDistribution(Seeded):
     @compiled
     def sample_func(self, params: PyTree, state: PyTree, rng: Key, S: Batch) -> Any:
         """Pure: differentiable variates for preprocessed input, and their log-probabilities."""
-        first, second = jax.random.split(rng)
+        first, second = draws.split(rng)
         dist_params, _ = self.function(params, state, first, S, False)
         return self.proba_dist._sample_with_logp(dist_params, second)
 
@@ -139,7 +140,7 @@ class StateDistribution(Seeded):
 
     def _summary(self, summarize: Callable[[Batch, Key], Batch], S: Batch) -> Batch:
         key = self._peek_key()
-        return summarize(self._checked_output(key, S), jax.random.fold_in(key, 1))
+        return summarize(self._checked_output(key, S), draws.fold_in(key, 1))
 
     def _checked_output(self, key: Key, S: Batch) -> Batch:
         """The parameters of the distributions, which are about to give members of the space."""

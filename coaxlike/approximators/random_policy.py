@@ -11,6 +11,7 @@ from coaxlike._base.checks import is_traced
 from coaxlike.approximators.heads import first_row
 from coaxlike.core.methods import compiled
 from coaxlike.core.seeding import Seeded
+from coaxlike.ops import draws
 from coaxlike.ops.batching import common_size
 from coaxlike.ops.spaces import check_space, map_space, space_of
 from coaxlike.proba_dists import ProbaDist
@@ -80,7 +81,7 @@ def _uniform(space: Any, key: Key, size: int) -> tuple[Batch, jax.Array]:
     below, above = space.bounded_below, space.bounded_above
     low = np.where(below, space.low, 0).astype(np.float64)
     high = np.where(above, space.high, 0).astype(np.float64) + is_whole
-    U = jax.random.uniform(key, (size, *space.shape)) + 2.0**-24
+    U = draws.uniform(key, (size, *space.shape)) + 2.0**-24
     Z, E = jax.scipy.special.ndtri(U), -jnp.log(U)
     kinds = [below & above, below, above]
     A = jnp.select(kinds, [(1 - U) * low + U * high, low + E, high - E], Z)

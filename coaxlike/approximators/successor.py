@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Discrete
@@ -17,6 +16,7 @@ from coaxlike.approximators.views import InParams, watched
 from coaxlike.core.methods import compiled
 from coaxlike.core.packing import check_same_shapes
 from coaxlike.normalizers import ObservationNormalizer
+from coaxlike.ops import draws
 from coaxlike.ops.weights import masked_sum
 from coaxlike.proba_dists.base import Distribution
 from coaxlike.typing import Batch, Key, PyTree
@@ -124,7 +124,7 @@ class SuccessorStateQ(ActionValues):
         self, params: PyTree, state: PyTree, rng: Key, S: Batch, A: Batch, is_training: bool
     ) -> tuple[Batch, PyTree]:
         """Pure: the transformed values for preprocessed input, and the new states."""
-        keys, new = jax.random.split(rng, 4), {}
+        keys, new = draws.split(rng, 4), {}
         successors, new["p"] = self.p.function_type1(
             params["p"], state["p"], keys[0], S[0], A[0], is_training
         )

@@ -4,8 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import jax
-
 from coaxlike._base.checks import is_eager
 from coaxlike.approximators.action_distributions import ActionDistribution
 from coaxlike.approximators.examples import Examples, ModelTypes
@@ -17,6 +15,7 @@ from coaxlike.approximators.of_actions import (
     first_for_each_action,
 )
 from coaxlike.core.methods import compiled
+from coaxlike.ops import draws
 from coaxlike.ops.spaces import space_of
 from coaxlike.proba_dists import ProbaDist
 from coaxlike.proba_dists.base import Distribution
@@ -103,7 +102,7 @@ class TransitionModel(ActionApproximator):
     @compiled
     def _predict(self, S: Batch, A: Batch) -> tuple[Batch, Key]:
         key = self._peek_key()
-        return self._output(key, S, A), jax.random.fold_in(key, 1)
+        return self._output(key, S, A), draws.fold_in(key, 1)
 
 
 class StochasticTransitionModel(ActionDistribution):

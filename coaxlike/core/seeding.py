@@ -11,7 +11,8 @@ from coaxlike._compat import encrypt
 from coaxlike.core.component import Component
 from coaxlike.core.fields import State
 from coaxlike.core.methods import compiled
-from coaxlike.ops.keys import as_default_key, as_key
+from coaxlike.ops import draws
+from coaxlike.ops.keys import as_default_key, as_key, is_key
 from coaxlike.typing import Key, Seed
 
 
@@ -19,7 +20,7 @@ def seed_words(seed: Seed) -> Any:
     """An integer or a JAX key, concrete or traced, as two uint32 words."""
     if isinstance(seed, int | np.integer) and not isinstance(seed, bool):
         return np.array(divmod(int(seed) % 2**64, 2**32), np.uint32)
-    if isinstance(seed, jax.Array) and jnp.issubdtype(seed.dtype, jax.dtypes.prng_key):
+    if isinstance(seed, jax.Array) and is_key(seed):
         seed = jax.random.key_data(seed)
     if isinstance(seed, jax.Array | np.ndarray):
         if seed.shape == (4,) and seed.dtype == np.uint32:  # as the generator rbg has
@@ -104,4 +105,4 @@ class Seeded(Component):
 
     @compiled
     def _draw_key(self) -> Key:
-        return as_default_key(jax.random.fold_in(self._next_key(), 0))
+        return as_default_key(draws.fold_in(self._next_key(), 0))

@@ -11,6 +11,7 @@ from gymnasium.spaces import Box, Discrete
 from coaxlike._base.public import stored
 from coaxlike.core.fields import Number
 from coaxlike.envs.dynamics import Dynamics
+from coaxlike.ops import draws
 from coaxlike.typing import Key
 
 Start = tuple[jax.Array, jax.Array]
@@ -23,7 +24,7 @@ def _symmetric_box(*high: float) -> Box:
 
 
 def _uniform(key: Key, size: int, low: Any, high: Any) -> jax.Array:
-    return jax.random.uniform(key, (size,), jnp.float32, low, high)
+    return draws.uniform(key, (size,), jnp.float32, low, high)
 
 
 def _wrap(angle: jax.Array) -> jax.Array:

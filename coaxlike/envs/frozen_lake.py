@@ -11,6 +11,7 @@ from gymnasium.spaces import Discrete
 from coaxlike._base.public import stored
 from coaxlike.core.fields import Number, checked_number
 from coaxlike.envs.dynamics import Dynamics
+from coaxlike.ops import draws
 from coaxlike.typing import Key
 
 _MAPS = {
@@ -53,12 +54,12 @@ class FrozenLake(Dynamics):
         self._is_end = np.isin(tiles, ["G", "H"])
 
     def reset(self, key: Key) -> tuple[Any, Any]:
-        tile = self._starts[0] if len(self._starts) == 1 else jax.random.choice(key, self._starts)
+        tile = self._starts[0] if len(self._starts) == 1 else draws.choice(key, self._starts)
         return tile, tile
 
     def step(self, key: Key, state: jax.Array, action: jax.Array) -> tuple[Any, Any, Any, Any]:
         if self.is_slippery:
-            luck, slip = jax.random.uniform(key), (1 - self.success_rate) / 2
+            luck, slip = draws.uniform(key), (1 - self.success_rate) / 2
             action = (action - (luck < slip) + (luck >= 1 - slip)) % 4  # a quarter turn each way
         tile = jnp.asarray(self._neighbours)[state, action]
         return tile, tile, jnp.asarray(self._rewards)[tile], jnp.asarray(self._is_end)[tile]

@@ -20,6 +20,7 @@ from coaxlike.experience_replay.base import (
     on_host_unless_traced,
 )
 from coaxlike.experience_replay.priority_stores import DevicePriorities, HostPriorities
+from coaxlike.ops import draws
 from coaxlike.ops.arguments import as_count
 
 _EMPTY = "cannot sample from an empty buffer: add rows first"
@@ -178,7 +179,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
     def _sample(self, batch_size: int) -> TransitionBatch:
         require(self._rows.count > 0, ValueError, _EMPTY)
         shape = self._priorities.num_levels, batch_size
-        return self._draw(jax.random.uniform(self._next_key(), shape, np.float32), self.beta)
+        return self._draw(draws.uniform(self._next_key(), shape, np.float32), self.beta)
 
     def _draw(self, uniforms: Any, beta: Any) -> TransitionBatch:
         slots, weights = self._priorities.draw(uniforms, beta)

@@ -11,6 +11,7 @@ from coaxlike._base.extras import import_extra
 from coaxlike._base.transitions import is_frozen
 from coaxlike.errors import TraceError
 from coaxlike.ops.arguments import is_numeric
+from coaxlike.ops.keys import is_key
 
 
 def is_tensor(x: Any) -> bool:
@@ -20,11 +21,6 @@ def is_tensor(x: Any) -> bool:
 
 def is_array(x: Any) -> bool:
     return isinstance(x, np.ndarray | np.generic | jax.Array) or is_tensor(x)
-
-
-def is_key(x: Any) -> bool:
-    is_jax = isinstance(x, jax.Array | jax.ShapeDtypeStruct)
-    return is_jax and jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
 
 
 def is_writable(x: Any) -> bool:

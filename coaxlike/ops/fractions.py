@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from coaxlike.ops import draws
 from coaxlike.ops.arguments import as_array, as_count, as_floats
 from coaxlike.typing import Key
 
@@ -32,7 +33,7 @@ def quantiles_uniform(rng: Key, batch_size: int, num_quantiles: int = 32) -> jax
     >>> quantiles_uniform(jax.random.key(0), 2, 8).shape
     (2, 8)
     """
-    return jax.random.uniform(rng, _shape(batch_size, num_quantiles))
+    return draws.uniform(rng, _shape(batch_size, num_quantiles))
 
 
 def quantile_cos_embedding(quantile_fractions: Any, n: int = 64) -> jax.Array:

@@ -5,6 +5,12 @@ import jax
 from coaxlike.typing import Array, Key
 
 
+def is_key(x: object) -> bool:
+    if not isinstance(x, jax.Array | jax.ShapeDtypeStruct):
+        return False
+    return jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
+
+
 def as_key(words: Array) -> Key:
     """The Threefry key of two words. Under ``rbg``, a sweep's lane would differ from a lone run."""
     return jax.random.wrap_key_data(words, impl="threefry2x32")

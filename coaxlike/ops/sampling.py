@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from coaxlike._base.checks import is_traced, require
+from coaxlike.ops import draws
 from coaxlike.ops.arguments import as_array, as_count
 from coaxlike.ops.batching import common_size
 from coaxlike.typing import Batch, Key
@@ -89,7 +90,7 @@ def _draw_rows(
     leaves: list[Any], key: Key, population: Any, p: Any, n: int, replace: bool, axis: int
 ) -> tuple[jax.Array, list[Any]]:
     if p is not None:
-        indices = jax.random.choice(key, len(p), (n,), replace, p)
+        indices = draws.choice(key, len(p), (n,), replace, p)
     elif replace:
         indices = uniform_below(key, jnp.full(n, population))
     else:
@@ -164,7 +165,7 @@ def uniform_below(key: Key, limits: jax.Array) -> jax.Array:
     more than ``2**-64``. ``jax.random.randint`` draws twice, and is biased for large limits.
     """
     limits = limits.astype(jnp.uint32)
-    upper, lower = jax.random.bits(key, (2, *limits.shape), jnp.uint32)
+    upper, lower = draws.bits(key, (2, *limits.shape), jnp.uint32)
     middle = upper * limits
     carry = middle + _high_word(lower, limits) < middle
     # The remainder changes nothing. XLA counts it as costly, and so keeps the result. Otherwise it

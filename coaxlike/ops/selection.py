@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from coaxlike.ops import draws
 from coaxlike.ops.arguments import as_array, as_axis
 from coaxlike.typing import Key
 
@@ -64,7 +65,7 @@ def _draw_extreme(
     def draw_lots() -> jax.Array:
         # The top two bits of a score put NaN above the extreme above the rest.
         rank = jnp.where(is_nan, jnp.uint32(2), is_extreme.astype(jnp.uint32))
-        lottery = jax.random.bits(rng, arr.shape, jnp.uint32)
+        lottery = draws.bits(rng, arr.shape, jnp.uint32)
         return jnp.argmax(rank << 30 | lottery >> 2, axis).astype(jnp.int32)
 
     # The lots cost more than all the rest, and floats seldom tie.

@@ -18,7 +18,9 @@ def masked_sum(weights: Any, values: Any) -> jax.Array:
 def greedy_weights(values: Any) -> jax.Array:
     """Equal weights on the maxima of the last axis. A row that holds a NaN gets NaN weights."""
     values = as_floats(values)
-    is_best = values == values.max(axis=-1, keepdims=True)
+    # XLA may compute the values twice and round them differently, so that none equals the maximum.
+    is_first = jax.nn.one_hot(values.argmax(axis=-1), values.shape[-1], dtype=bool)
+    is_best = is_first | (values == values.max(axis=-1, keepdims=True))
     weights = jnp.where(jnp.isnan(values), jnp.nan, is_best.astype(values.dtype))
     return weights / weights.sum(axis=-1, keepdims=True)
 

@@ -15,6 +15,7 @@ from coaxlike.approximators.features import check_rows
 from coaxlike.approximators.policies import Policy
 from coaxlike.learners.arguments import check_kind, field_of
 from coaxlike.learners.base import Learner, half
+from coaxlike.ops import draws
 from coaxlike.ops.arguments import as_array
 from coaxlike.ops.weights import weighted_mean
 from coaxlike.regularizers.penalties import Regularizer
@@ -141,7 +142,7 @@ class PolicyObjective(Learner):
             penalty, reported = self.regularizer._in_loss(
                 self.pi,
                 params,
-                jax.random.fold_in(key, 2**31),
+                draws.fold_in(key, 2**31),
                 batch,
                 dist_params,
                 hyperparams["regularizer"],
@@ -158,7 +159,7 @@ class PolicyObjective(Learner):
         as_when_acting: bool = False,
     ) -> tuple[PyTree, Any, PyTree]:
         """The second part of what :meth:`objective_func` returns."""
-        first, second = jax.random.split(key)
+        first, second = draws.split(key)
         dist = self.pi.proba_dist
         evaluate = functools.partial(self.pi._evaluate, params, state, first, batch.S)
         dist_params, state = evaluate(is_training=True)

@@ -15,6 +15,7 @@ from coaxlike.approximators.policies import Policy
 from coaxlike.core.methods import compiled
 from coaxlike.learners.arguments import check_kind
 from coaxlike.learners.base import half
+from coaxlike.ops import draws
 from coaxlike.ops.spaces import map_space
 from coaxlike.ops.weights import masked_sum, weighted_mean
 from coaxlike.policy_objectives.base import PolicyObjective
@@ -118,7 +119,7 @@ class DeterministicPG(_CriticObjective):
         transition_batch: TransitionBatch,
         Adv: Any,
     ) -> Any:
-        batch, critic, keys = transition_batch, hyperparams["q"], jax.random.split(rng)
+        batch, critic, keys = transition_batch, hyperparams["q"], draws.split(rng)
         dist_params, _, _ = aux = self._forward(params, state, keys[0], batch)
         X = self.pi.proba_dist.mode(dist_params)
         Q = self._value(
@@ -189,7 +190,7 @@ class SoftPG(_CriticObjective, HasTemperature):
         Adv: Any,
     ) -> Any:
         batch, critics, alpha = transition_batch, hyperparams["q"], hyperparams.get("temperature")
-        first, second, *keys = jax.random.split(rng, 2 + len(self.q_targ_list))
+        first, second, *keys = draws.split(rng, 2 + len(self.q_targ_list))
         dist_params, _, _ = aux = self._forward(params, state, first, batch)
         X, entropy = sample_with_entropy(self.pi, dist_params, second)
         is_exact = alpha is not None and isinstance(self.pi.action_space, Discrete)

@@ -10,6 +10,7 @@ import numpy as np
 
 from coaxlike._base.checks import is_traced
 from coaxlike._base.public import is_published
+from coaxlike.ops import draws
 from coaxlike.proba_dists.leading import by_rows, leading_shape
 from coaxlike.typing import Batch, Key, PyTree, SpaceElement
 
@@ -251,4 +252,4 @@ def uniform_noise(rng: Any, batch: Batch, width: int) -> jax.Array:
     if len(sizes) != 1 or () in sizes:
         raise ValueError(f"expected arrays that share a leading batch axis, got shapes {shapes}")
     # The draws are multiples of 2**-23 from 0 on. Half a step keeps logarithms of them finite.
-    return jax.random.uniform(rng, (*sizes.pop(), width), jnp.float32) + 2.0**-24
+    return draws.uniform(rng, (*sizes.pop(), width), jnp.float32) + 2.0**-24

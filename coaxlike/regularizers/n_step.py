@@ -13,6 +13,7 @@ from coaxlike.approximators.of_states import StateDistribution
 from coaxlike.core.fields import Number
 from coaxlike.core.methods import compiled
 from coaxlike.learners.arguments import check_kind
+from coaxlike.ops import draws
 from coaxlike.ops.arguments import as_count
 from coaxlike.regularizers.penalties import EntropyRegularizer, entropy_metrics
 from coaxlike.typing import Key, Metrics, PyTree
@@ -108,8 +109,7 @@ class NStepEntropyRegularizer(EntropyRegularizer):
                 f"n must not exceed the tracer's {len(info['states']) - 1} steps, got {self.n}"
             )
         steps = [
-            pi._evaluate(params, state, jax.random.fold_in(rng, k), info["states"][k])[0]
-            for k in self.n
+            pi._evaluate(params, state, draws.fold_in(rng, k), info["states"][k])[0] for k in self.n
         ]
         dist_params = jax.tree.map(lambda *leaves: jnp.stack(leaves), *steps)
         return self._assess(dist_params, {"dones": info["dones"], **hyperparams})

@@ -17,6 +17,7 @@ from coaxlike.core.fields import Number, checked_number
 from coaxlike.core.packing import Weights
 from coaxlike.learners.arguments import check_kind
 from coaxlike.learners.base import Learner, half
+from coaxlike.ops import draws
 from coaxlike.ops.masks import share_of_largest_entropy
 from coaxlike.ops.weights import weighted_mean
 from coaxlike.proba_dists import SquashedNormalDist
@@ -90,7 +91,7 @@ class Temperature(Learner):
         return self
 
     def _loss(self, params: PyTree, key: Key, batch: TransitionBatch, *args: Any) -> Any:
-        first, second = jax.random.split(key)
+        first, second = draws.split(key)
         dist_params, _ = self.pi._evaluate(self.pi.params, self.pi.function_state, first, batch.S)
         _, entropies = sample_with_entropy(self.pi, check_rows("S", batch, dist_params), second)
         target = self.target_entropy

@@ -16,6 +16,7 @@ from coaxlike.approximators.policies import Actor
 from coaxlike.core.methods import compiled
 from coaxlike.learners.arguments import check_batch, check_kind, field_of
 from coaxlike.learners.base import Learner, half
+from coaxlike.ops import draws
 from coaxlike.ops.weights import weighted_mean
 from coaxlike.regularizers import Regularizer
 from coaxlike.typing import Batch, Key, Metrics, PyTree
@@ -123,7 +124,7 @@ class TDLearner(Learner):
     def _per_row(self, batch: TransitionBatch) -> dict[str, jax.Array]:
         check_batch(batch)
         key = self._peek_key()
-        return self._rows(key, batch, self._target(*jax.random.split(key, 4)[1:3], batch)[0])
+        return self._rows(key, batch, self._target(*draws.split(key, 4)[1:3], batch)[0])
 
     @property
     def _trained(self) -> Any:
@@ -144,7 +145,7 @@ class TDLearner(Learner):
 
     def _loss(self, params: PyTree, key: Key, batch: TransitionBatch, *args: Any) -> Any:
         f, head = self._trained, self._trained._head
-        keys, inputs, W = jax.random.split(key, 4), self._inputs(batch), batch.W
+        keys, inputs, W = draws.split(key, 4), self._inputs(batch), batch.W
         output, state = f._evaluate(params, f.function_state, keys[0], *inputs, is_training=True)
         check_rows("S", batch, output)
         target, metrics = self._target(keys[1], keys[2], batch)
@@ -162,7 +163,7 @@ class TDLearner(Learner):
 
     def _rows(self, key: Key, batch: TransitionBatch, target: Batch) -> dict[str, jax.Array]:
         # These are read with dropout off. Where that changes nothing, XLA merges the two passes.
-        f, key = self._trained, jax.random.split(key, 4)[0]
+        f, key = self._trained, draws.split(key, 4)[0]
         output, _ = f._evaluate(f.params, f.function_state, key, *self._inputs(batch))
         check_rows("S", batch, output)
         td_error = self._error(f._head.raw_mean(target), f._head.raw_mean(output))
@@ -199,7 +200,7 @@ class Successors:
 
     def key(self) -> Key:
         self._num_keys += 1
-        return jax.random.fold_in(self._key, self._num_keys)
+        return draws.fold_in(self._key, self._num_keys)
 
     def output(self, role: str, *actions: Batch, index: int | None = None) -> Batch:
         """What the function in a role gives, or function ``index`` of a list of them."""

@@ -109,9 +109,10 @@ def test_batch_norm_learns_in_updates_only_and_a_target_network_follows_it():
     v = coaxlike.V(normalized, ENV)
     v_targ, S = v.copy(), np.float32([[3], [7]])
     learner = SimpleTD(v, None, optax.sgd(0.0), mse, raw_td_error=True)
+    start = v.function_state["batch_norm/~/mean_ema"]["average"].item()
     metrics, td_error = learner.update(rows(S=S, S_next=S), True)
     close(metrics["SimpleTD/loss"], 0.5)  # of -1 and 1, by the batch's own statistics
-    close(td_error, [-3, -7])  # by a mean of 0 and a variance of 1, as before any update
+    close(td_error, [start - 3, start - 7])  # by the statistics before, whose variance is 1
     state = v.function_state
     close(v([9.0]), (9 - 5) / 2)
     same(v.function_state, state)

@@ -1,0 +1,92 @@
+"""Functions of ``jax.random`` that compile without a loop, and give the same bits.
+
+On a CPU, JAX lowers each Threefry draw to a ``while`` loop. One such loop makes a small program
+several times slower to call, and costs microseconds in each step of a scan. Written out, the
+rounds fuse with whatever uses them. Keys come in and go out as JAX's own, so nothing outside this
+file can tell. The algorithm is that of Salmon et al. 2011, "Parallel random numbers: as easy as
+1, 2, 3".
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Concatenate, ParamSpec
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.random import define_prng_impl
+
+from coaxlike.ops.keys import as_key, is_key
+from coaxlike.typing import Key
+
+P = ParamSpec("P")
+
+_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+_PARITY = np.uint32(0x1BD11BDA)
+
+
+@jax.jit  # traced once for each shape, not once for each draw
+def _encrypt(key: jax.Array, x: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Encrypt the 64-bit blocks ``(x, y)``. All are uint32."""
+    schedule = (key[0], key[1], key[0] ^ key[1] ^ _PARITY)
+    x, y = x + schedule[0], y + schedule[1]
+    for i in range(1, 6):
+        for bits in _ROTATIONS[(i - 1) % 2]:
+            x = x + y
+            y = x ^ ((y << np.uint32(bits)) | (y >> np.uint32(32 - bits)))
+        x, y = x + schedule[i % 3], y + schedule[(i + 1) % 3] + np.uint32(i)
+    return x, y
+
+
+def _blocks(key: jax.Array, shape: tuple[int, ...]) -> tuple[jax.Array, jax.Array]:
+    counter = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
+    return _encrypt(key, jnp.zeros_like(counter), counter)
+
+
+def _random_bits(key: jax.Array, bit_width: int, shape: Sequence[int]) -> jax.Array:
+    x, y = _blocks(key, tuple(shape))
+    if bit_width == 64:
+        return (x.astype(jnp.uint64) << 32) | y.astype(jnp.uint64)
+    return _computed_once(x ^ y, key).astype(f"uint{bit_width}")
+
+
+def _computed_once(words: jax.Array, key: jax.Array) -> jax.Array:
+    """The same words, divided by a 1 that XLA cannot see.
+
+    XLA repeats cheap operations, however many, in each kernel that uses their result, which
+    multiplies the time to compile. It never repeats a division.
+    """
+    return jax.lax.div(words, jnp.minimum(key[0] | 1, 1))
+
+
+_UNROLLED = define_prng_impl(
+    key_shape=(2,),
+    seed=lambda seed: jax.random.key_data(jax.random.key(seed, impl="threefry2x32")),
+    split=lambda key, shape: jnp.stack(_blocks(key, tuple(shape)), axis=-1),
+    random_bits=_random_bits,
+    fold_in=lambda key, data: jnp.stack(_encrypt(key, jnp.uint32(0), jnp.uint32(data))),
+    name="threefry2x32_unrolled",
+    tag="fry_unrolled",
+)
+
+
+def _without_loop(
+    function: Callable[Concatenate[Key, P], jax.Array],
+) -> Callable[Concatenate[Key, P], jax.Array]:
+    def call(key: Key, /, *args: P.args, **kwargs: P.kwargs) -> jax.Array:
+        is_traced = isinstance(key, jax.core.Tracer) and jax.config.jax_threefry_partitionable
+        if not (is_traced and is_key(key) and jax.random.key_impl(key) == "threefry2x32"):
+            return function(key, *args, **kwargs)
+        unrolled = jax.random.wrap_key_data(jax.random.key_data(key), impl=_UNROLLED)
+        result = function(unrolled, *args, **kwargs)
+        return as_key(jax.random.key_data(result)) if is_key(result) else result
+
+    return call
+
+
+split = _without_loop(jax.random.split)
+fold_in = _without_loop(jax.random.fold_in)
+bits = _without_loop(jax.random.bits)
+uniform = _without_loop(jax.random.uniform)
+normal = _without_loop(jax.random.normal)
+choice = _without_loop(jax.random.choice)

@@ -1,0 +1,51 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from coaxlike.ops import draws
+from coaxlike.ops.keys import as_key
+from coaxlike.ops.weights import greedy_weights
+
+
+def numbers(random, key):
+    key = random.fold_in(random.split(key, 3)[2], 7)
+    return (
+        jax.random.key_data(key),
+        random.bits(key, (2, 3)),
+        random.bits(key, (5,), jnp.uint8),
+        random.uniform(key, (2,)),
+        random.choice(key, 9, (3,)),
+    )
+
+
+compiled = jax.jit(numbers, static_argnums=0)
+
+
+@given(st.lists(st.integers(0, 2**32 - 1), min_size=2, max_size=2))
+def test_the_bits_are_those_of_jax(words):
+    key = as_key(np.array(words, np.uint32))
+    jax.tree.map(np.testing.assert_array_equal, compiled(draws, key), compiled(jax.random, key))
+
+
+@pytest.mark.parametrize("make", [jax.random.PRNGKey, lambda i: jax.random.key(i, impl="rbg")])
+def test_other_keys_give_what_jax_gives(make):
+    jax.tree.map(
+        np.testing.assert_array_equal, *(compiled(r, make(1)) for r in (draws, jax.random))
+    )
+
+
+def test_there_is_no_loop_and_keys_stay_jax_own():
+    key = jax.random.key(0)
+    assert "while" not in compiled.lower(draws, key).as_text()
+    assert jax.jit(draws.split)(key).dtype == key.dtype
+
+
+def test_greedy_weights_sum_to_one_however_their_input_is_fused():
+    def weights(a, b, c):
+        return greedy_weights(a * b + jnp.tanh(c) * a)
+
+    inputs = np.random.default_rng(0).normal(size=(3, 4096, 2)).astype(np.float32)
+    np.testing.assert_array_equal(jax.jit(weights)(*inputs).sum(-1), 1)
