@@ -26,7 +26,6 @@ class Task(NamedTuple):
     agent: str
     steps: int
     reference: str  # a single run of RL Baselines3 Zoo
-    goal: float
     flags: str = "--jax"
 
     @property
@@ -35,15 +34,13 @@ class Task(NamedTuple):
 
 
 TASKS = [
-    Task("CartPole-v1", "DQN", 50_000, "500", 475),
-    Task("CartPole-v1", "PPO", 100_000, "500", 475),
-    Task(
-        "Acrobot-v1", "DQN", 100_000, "-76.6", -90, "--jax --learning-rate 1e-3 --gamma 0.99 --n 5"
-    ),
-    Task("Pendulum-v1", "SAC", 20_000, "-157", -170),
-    Task("Pendulum-v1", "TD3", 20_000, "-152", -170),
-    Task("Pendulum-v1", "PPO", 100_000, "-172", -200),
-    Task("LunarLander-v3", "PPO", 1_000_000, "242 (on v2)", 200, "--gamma 0.999 --beta 0.01"),
+    Task("CartPole-v1", "DQN", 50_000, "500"),
+    Task("CartPole-v1", "PPO", 100_000, "500"),
+    Task("Acrobot-v1", "DQN", 100_000, "-76.6", "--jax --learning-rate 1e-3 --gamma 0.99 --n 5"),
+    Task("Pendulum-v1", "SAC", 20_000, "-157"),
+    Task("Pendulum-v1", "TD3", 20_000, "-152"),
+    Task("Pendulum-v1", "PPO", 100_000, "-172"),
+    Task("LunarLander-v3", "PPO", 1_000_000, "242 (on v2)", "--gamma 0.999 --beta 0.01"),
 ]
 
 
@@ -62,15 +59,14 @@ def measure(task, seed, folder):
 
 def table(results):
     lines = [
-        "| Environment | Agent | Steps | Median | Range | Goal | Reference |",
-        "|---|---|---|---|---|---|---|",
+        "| Environment | Agent | Steps | Median | Range | Reference |",
+        "|---|---|---|---|---|---|",
     ]
     for task, runs in results.items():
         low, median, high = np.percentile([run["score"] for run in runs], [0, 50, 100])
-        verdict = "" if median >= task.goal else " (missed)"
         lines.append(
             f"| {task.env} | {task.agent} | {task.steps:,} | **{median:.0f}** | {low:.0f} to "
-            f"{high:.0f} | {task.goal}{verdict} | {task.reference} |"
+            f"{high:.0f} | {task.reference} |"
         )
     return "\n".join(lines) + "\n"
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from sphinx.util.inspect import stringify_signature
 
 import coaxlike
+from coaxlike._base.public import path_of
 
 
 def public_modules():
@@ -15,7 +16,9 @@ def public_modules():
 
 def home_of(module, name):
     """The public module that documents a name: its own, unless it is only re-exported here."""
-    home = getattr(getattr(module, name), "__module__", "")
+    obj = getattr(module, name)
+    path = path_of(obj) if inspect.isclass(obj) else None
+    home = path[0] if path else getattr(obj, "__module__", "")
     is_public = any(home == other.__name__ for other in public_modules())
     return home if is_public else module.__name__
 

@@ -41,7 +41,7 @@ def make(env, seed, learning_rate=2e-3, gamma=0.98, beta=0.0, num_steps=1e5, axi
         return network(S, 1, 1.0).ravel()
 
     observations = ObservationNormalizer(env, axis_name=axis_name)
-    observations.frozen = True  # so it changes nothing, until --normalize thaws it
+    observations.frozen = True  # so it only clips, to [-10, 10], until --normalize thaws it
     dist = SquashedNormalDist(env.action_space) if is_continuous else None
     pi = coaxlike.Policy(actor, observations, proba_dist=dist, random_seed=seed)
     v = coaxlike.V(critic, observations, random_seed=pi.rng)
@@ -101,11 +101,7 @@ def main(argv=None):
     agent = make(env, args.seed, args.learning_rate, args.gamma, args.beta, args.steps)
     agent.observations.frozen = not args.normalize
     result = training.run(step, agent, args.steps // (env.num_envs * ROLLOUT))
-    score = training.evaluate(
-        lambda S: agent.pi.batch_mode(agent.observations.normalize(S)),
-        args.env,
-        seed=args.seed + 1_000,
-    ).mean()
+    score = training.evaluate(agent.pi, args.env, seed=args.seed + 1_000).mean()
     print(f"mean return over 100 episodes: {score:.1f}")
     return score, result
 
