@@ -13,7 +13,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from coaxlike._base.public import stored
-from coaxlike._compat import current_trace
+from coaxlike._compat import current_trace, setting
 
 PASSED = np.int32(-(2**31))
 NO_TRACE = current_trace()
@@ -46,7 +46,7 @@ class Complaint(NamedTuple):
     error: type[Exception]
     message: str
 
-    def about(self, got: float) -> Exception:
+    def about(self, got: float | np.floating) -> Exception:
         return self.error(self.message.replace("{got}", f"{float(got):.7g}"))
 
 
@@ -158,7 +158,7 @@ def _wraps(x: np.ndarray | np.generic) -> bool:
     if x.dtype is not _INT64 and x.dtype is not _UINT64:
         return False
     narrow = x.astype(np.int32 if x.dtype is _INT64 else np.uint32)
-    return narrow.astype(x.dtype).tobytes() != x.tobytes() and not jax.config.jax_enable_x64
+    return narrow.astype(x.dtype).tobytes() != x.tobytes() and not setting("jax_enable_x64")
 
 
 def _refuse_wrapping(tree: object) -> None:

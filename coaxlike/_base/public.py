@@ -9,7 +9,7 @@ import importlib
 import inspect
 import weakref
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 T = TypeVar("T", bound=Callable[..., object])
 
@@ -74,7 +74,7 @@ def _register(obj: Any, home: str, name: str) -> None:
 
 def _reduce(obj: object) -> Any:
     """What pickle would do with an instance, but with its class named by its path."""
-    make, args, *rest = obj.__reduce_ex__(4)
+    make, args, *rest = cast(tuple[Any, ...], obj.__reduce_ex__(4))
     path = _paths[type(obj)]
     if make is type(obj):
         return _construct, (*path, *args), *rest

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from coaxlike._base.reprs import pretty_repr
-from coaxlike.typing import Action, Batch, Observation
+from coaxlike.typing import Action, ArrayLike, Batch, Observation, PyTree, Scalar
 
 FIELDS = ("S", "A", "logP", "Rn", "In", "S_next", "A_next", "logP_next", "W", "idx", "extra_info")
 _LEAVES = (np.ndarray, int, float, np.generic)
@@ -68,16 +68,16 @@ class TransitionBatch:
         cls,
         s: Observation,
         a: Action,
-        logp: Any,
-        r: Any,
-        done: Any,
-        gamma: Any,
+        logp: Scalar | None,
+        r: ArrayLike,
+        done: bool | Scalar,
+        gamma: Scalar,
         s_next: Observation = None,
         a_next: Action = None,
-        logp_next: Any = None,
-        w: Any = 1,
+        logp_next: Scalar | None = None,
+        w: Scalar = 1,
         idx: Any = None,
-        extra_info: Any = None,
+        extra_info: PyTree = None,
     ) -> "TransitionBatch":
         """Make a batch of one row, in NumPy arrays of its own.
 
@@ -160,7 +160,7 @@ def as_number(name: str, value: Any) -> float:
     return float(array.item())
 
 
-def as_reward(r: Any) -> Any:
+def as_reward(r: ArrayLike) -> Any:
     """A reward as a Python float, or as a float64 array of its own if it is a vector."""
     if type(r) is float:
         return r
@@ -170,7 +170,7 @@ def as_reward(r: Any) -> Any:
     return array.astype(np.float64) if array.ndim else float(array)
 
 
-def as_weight(w: Any) -> float:
+def as_weight(w: Scalar) -> float:
     """A row's weight as a Python float."""
     weight = as_number("w", w)
     if not 0 <= weight < np.inf:
@@ -185,7 +185,7 @@ def is_frozen(leaf: Any) -> bool:
     return leaf.base is None or is_frozen(leaf.base)
 
 
-def unshared(tree: Any) -> Any:
+def unshared(tree: PyTree) -> PyTree:
     """A pytree in new containers, with copies of the arrays that someone could overwrite.
 
     Compiled code, too, may read an array after its call has returned.
@@ -195,7 +195,7 @@ def unshared(tree: Any) -> Any:
     )
 
 
-def as_row(tree: Any) -> Batch:
+def as_row(tree: PyTree) -> Batch:
     """One item as a NumPy batch of one that no later change to the item can reach."""
     if isinstance(tree, _LEAVES):  # the usual case, without the cost of a tree map
         return _leaf_as_row(tree)

@@ -9,10 +9,17 @@ import jax
 from jax.extend.core import get_opaque_trace_state
 from jax.extend.random import threefry_2x32
 
+from coaxlike.typing import PyTree
+
 
 def current_trace() -> object:
     """A token that is equal for two calls only if they run under the same JAX trace."""
     return get_opaque_trace_state()
+
+
+def setting(name: str) -> object:
+    """The value of one of JAX's settings here, such as ``"jax_disable_jit"``."""
+    return getattr(jax.config, name)
 
 
 def encrypt(key: jax.typing.ArrayLike, block: jax.typing.ArrayLike) -> jax.Array:
@@ -26,7 +33,7 @@ def varying_axes(tree: object) -> frozenset[Hashable]:
     return frozenset().union(*(k.mat.varying if hasattr(k, "mat") else k.vma for k in kinds))
 
 
-def as_varying(tree: Any, axes: frozenset[Hashable]) -> Any:
+def as_varying(tree: PyTree, axes: frozenset[Hashable]) -> PyTree:
     """The same values, typed as differing along some axes of a ``shard_map``."""
 
     def cast(leaf: jax.Array) -> jax.Array:
@@ -37,7 +44,7 @@ def as_varying(tree: Any, axes: frozenset[Hashable]) -> Any:
 
 
 @functools.cache
-def eager_compiler_options() -> dict[str, Any] | None:
+def eager_compiler_options() -> dict[str, str] | None:
     """Asks XLA to run a CPU program's operations mostly in turn, if this version can be asked.
 
     By default it spreads them over threads, and waking a thread takes longer than most operations

@@ -5,11 +5,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from gymnasium.spaces import Space
+from jax.tree_util import PyTreeDef
 
 from coaxlike._base.transitions import TransitionBatch, without_idx
 from coaxlike.ops.arguments import as_count
 from coaxlike.ops.spaces import check_space, map_space, space_of
-from coaxlike.typing import Batch
+from coaxlike.typing import Batch, HasSpaces
 
 
 def as_size(name: str, value: Any) -> int:
@@ -18,7 +20,7 @@ def as_size(name: str, value: Any) -> int:
     return as_count(int(value) if is_whole else value, name)
 
 
-def no_rows(source: Any) -> TransitionBatch:
+def no_rows(source: HasSpaces | TransitionBatch) -> TransitionBatch:
     """A NumPy batch of zero rows, in JAX's dtypes, like a given batch or an environment's."""
     if not isinstance(source, TransitionBatch):
         if not (hasattr(source, "observation_space") and hasattr(source, "action_space")):
@@ -32,12 +34,12 @@ def no_rows(source: Any) -> TransitionBatch:
     return jax.tree.map(lambda x: np.zeros((0, *x.shape[1:]), _canonical(x.dtype)), source)
 
 
-def _no_members(space: Any) -> Batch:
+def _no_members(space: Space) -> Batch:
     check_space(space)
     return map_space(lambda part: np.zeros((0, *part.shape), part.dtype), space)
 
 
-def _canonical(dtype: Any) -> Any:
+def _canonical(dtype: Any) -> np.dtype:
     return jax.dtypes.canonicalize_dtype(dtype)
 
 
@@ -91,6 +93,6 @@ def check_structure(name: str, expected: Any, got: Any) -> None:
     raise TypeError(f"{name} must have the structure {expected}, got {got}")
 
 
-def _paths(structure: Any) -> list[str]:
+def _paths(structure: PyTreeDef) -> list[str]:
     leaves, _ = jax.tree.flatten_with_path(structure.unflatten([0] * structure.num_leaves))
     return [jax.tree_util.keystr(path) for path, _ in leaves]

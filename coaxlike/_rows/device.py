@@ -1,6 +1,7 @@
 """A ring of transitions in JAX arrays."""
 
 from collections.abc import Iterator
+from types import ModuleType
 from typing import Any, Self
 
 import jax
@@ -19,6 +20,7 @@ from coaxlike.core.component import Component
 from coaxlike.core.fields import State
 from coaxlike.core.methods import compiled
 from coaxlike.core.storage import Storage, check_not_lost, has_lost
+from coaxlike.typing import Array
 
 
 class DeviceRows(Component):
@@ -61,10 +63,10 @@ class DeviceRows(Component):
         return self._counts[0]
 
     @property
-    def size(self) -> Any:
+    def size(self) -> int | Array:
         """The number of rows in the shards in sight: on the host, unless it is traced."""
         check_not_lost(self)
-        xp: Any = jnp if isinstance(self._counts, jax.core.Tracer) else np
+        xp: ModuleType = jnp if isinstance(self._counts, jax.core.Tracer) else np
         return xp.minimum(xp.asarray(self._counts), self.capacity).sum(axis=-1)
 
     def clear(self) -> None:
@@ -77,7 +79,7 @@ class DeviceRows(Component):
     def _forget(self) -> None:
         self._counts = self._counts * 0
 
-    def add(self, batch: TransitionBatch, where: Any) -> jax.Array:
+    def add(self, batch: TransitionBatch, where: Array | None) -> jax.Array:
         """Store the chosen rows, and give their numbers: -1 for the rest."""
         num_rows, capacity = batch.batch_size, self.capacity
         batch = with_fillers(batch, self.example)
@@ -99,7 +101,7 @@ class DeviceRows(Component):
         self._counts = count[None]
         return jnp.where(kept, idx, -1)
 
-    def has_given(self, idx: Any) -> Any:
+    def has_given(self, idx: Any) -> Array:
         """Whether rows were ever added. Once the count may have wrapped, any number could be."""
         self.check_one_shard()
         count = (self._counts if is_traced(self._counts) else np.asarray(self._counts))[0]

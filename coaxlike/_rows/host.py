@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import jax
 import numpy as np
+from jax.tree_util import PyTreeDef
 
 from coaxlike._base.transitions import TransitionBatch, without_idx
 from coaxlike._io.blocks import copy_rows
@@ -12,6 +13,7 @@ from coaxlike._rows import ring
 from coaxlike._rows.allocation import check_structure
 from coaxlike._rows.contents import Contents
 from coaxlike._rows.frames import frame_at, is_frame, refreeze
+from coaxlike.typing import Array
 
 
 class HostRows:
@@ -33,7 +35,7 @@ class HostRows:
     def size(self) -> int:
         return min(self.count, self.capacity)
 
-    def add(self, batch: TransitionBatch, where: Any) -> np.ndarray:
+    def add(self, batch: TransitionBatch, where: Array | None) -> np.ndarray:
         """Store the chosen rows. Give their numbers, also in ``batch.idx``: -1 for the rest."""
         leaves, structure = jax.tree.flatten(without_idx(batch))
         if where is None and self._takes_at_once(leaves, structure):
@@ -67,7 +69,7 @@ class HostRows:
     def holds(self, idx: np.ndarray) -> np.ndarray:
         return ring.is_held(idx, self.count, self.size)
 
-    def _takes_at_once(self, leaves: list[Any], structure: Any) -> bool:
+    def _takes_at_once(self, leaves: list[Any], structure: PyTreeDef) -> bool:
         """Whether a batch is one row, just like those before it: the usual case."""
         if self._has_frames or self._structure is None or structure != self._structure:
             return False
@@ -76,7 +78,7 @@ class HostRows:
                 return False
         return True
 
-    def _make_room(self, leaves: list[np.ndarray], structure: Any, num_rows: int) -> None:
+    def _make_room(self, leaves: list[np.ndarray], structure: PyTreeDef, num_rows: int) -> None:
         """Check a batch, and then make or widen the columns so that they can hold it."""
         if self._structure is not None:
             check_structure("batch", self._structure, structure)
@@ -97,7 +99,7 @@ class HostRows:
                     self._columns[i] = column
                 self._forms[i] = shape, wider
 
-    def _start(self, structure: Any, forms: list[Any], are_frames: list[bool]) -> None:
+    def _start(self, structure: PyTreeDef, forms: list[Any], are_frames: list[bool]) -> None:
         # The system commits the pages of np.zeros only as they are written.
         self._columns = [
             np.empty(self.capacity, object)
@@ -163,7 +165,7 @@ class HostRows:
         return self
 
 
-def _name(structure: Any, i: int) -> str:
+def _name(structure: PyTreeDef, i: int) -> str:
     leaves, _ = jax.tree.flatten_with_path(structure.unflatten([0] * structure.num_leaves))
     return "batch" + jax.tree_util.keystr(leaves[i][0])
 

@@ -8,15 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from coaxlike._base.checks import is_eager
+from coaxlike._base.statics import Body
+from coaxlike._compat import setting
 from coaxlike.core import programs
 from coaxlike.core.component import Component
-from coaxlike.core.control import Body, run_if, run_loop
+from coaxlike.core.control import run_if, run_loop
 from coaxlike.core.graph import Graph, build, leaves_of, walk
 from coaxlike.core.methods import compiled
 from coaxlike.core.packing import pack, unpack_on_host
 from coaxlike.core.paths import field_paths
 from coaxlike.ops.arguments import as_count
 from coaxlike.ops.batching import common_size
+from coaxlike.typing import PyTree
 
 _ARRAY_LIKE = (jax.Array, np.ndarray, np.number, np.bool_, bool, int, float, complex)
 
@@ -94,7 +97,7 @@ class Agent(Component):
         self._traced.pop(name, None)
         return super().__setattr__(name, value)
 
-    def when(self, condition: Any, function: Callable[[Self], Any]) -> Maybe:
+    def when(self, condition: jax.typing.ArrayLike, function: Callable[[Self], Any]) -> Maybe:
         """Call ``function(agent)`` if a condition holds: by ``if``, or by ``lax.cond`` if traced.
 
         The function's changes land in this agent's own objects. Under a traced condition it may
@@ -104,13 +107,13 @@ class Agent(Component):
         if jnp.shape(condition) != ():
             raise ValueError(f"condition must be one bool, got shape {jnp.shape(condition)}")
         # With jit disabled, a scan's values are concrete, yet its results must have one form.
-        if not isinstance(condition, jax.Array if jax.config.jax_disable_jit else jax.core.Tracer):
+        if not isinstance(condition, jax.Array if setting("jax_disable_jit") else jax.core.Tracer):
             return Maybe(function(self), True) if condition else Maybe(None, False)
 
         ran = condition.astype(bool)
         return Maybe(run_if(self, ran, function), ran)
 
-    def repeat(self, function: Callable[[Self], Any], times: int) -> Any:
+    def repeat(self, function: Callable[[Self], Any], times: int) -> PyTree:
         """Call ``function(agent)`` so many times, as one compiled loop, and stack the results.
 
         An eager call is one dispatch, changes nothing if a check fails in any round, and gives
@@ -120,17 +123,17 @@ class Agent(Component):
         """
         return self._run_loop(Body(function), None, as_count(times, "times"))
 
-    def for_each(self, function: Callable[[Self, Any], Any], xs: Any) -> Any:
+    def for_each(self, function: Callable[[Self, Any], Any], xs: PyTree) -> PyTree:
         """As :meth:`repeat`, with ``function(agent, x)`` for each row ``x`` of a pytree."""
         return self._run_loop(Body(function), xs, common_size(jax.tree.leaves(xs)))
 
-    def _run_loop(self, body: Body, xs: Any, length: int) -> Any:
+    def _run_loop(self, body: Body, xs: PyTree, length: int) -> PyTree:
         if is_eager():
             return unpack_on_host(self._packed_loop(body, xs, length))
         return run_loop(self, body.function, xs, length)
 
     @compiled(static=["body", "length"])
-    def _packed_loop(self, body: Body, xs: Any, length: int) -> Any:
+    def _packed_loop(self, body: Body, xs: PyTree, length: int) -> Any:
         return pack(run_loop(self, body.function, xs, length))
 
     def __repr__(self) -> str:

@@ -4,9 +4,9 @@ import threading
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from coaxlike._base.checks import is_eager
+from coaxlike._base.statics import Memo
 from coaxlike._compat import current_trace
 from coaxlike.core.fields import State
-from coaxlike.core.statics import Memo
 from coaxlike.errors import TraceError
 
 _PLAIN = State()

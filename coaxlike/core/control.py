@@ -1,7 +1,6 @@
 """``lax.cond`` and ``lax.scan`` for functions that change components in place."""
 
 from collections.abc import Callable
-from types import FunctionType
 from typing import Any
 
 import jax
@@ -10,27 +9,7 @@ import jax.numpy as jnp
 from coaxlike._base.checks import PASSED, collect_checks, on_failure
 from coaxlike.core.component import Component
 from coaxlike.core.graph import Changes, leaves_of, run_on_copies, slots_of, walk, write_back
-from coaxlike.core.statics import Static
-
-
-class Body:
-    """A function as a cache key, under which a ``lambda`` equals itself when it is made again."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        if not callable(function):
-            raise TypeError(f"expected a function of the agent, got {function!r}")
-        self.function = function
-        self._key: Any = function
-        if isinstance(function, FunctionType):
-            cells = tuple(cell.cell_contents for cell in function.__closure__ or ())
-            defaults = function.__defaults__, tuple((function.__kwdefaults__ or {}).values())
-            self._key = Static((function.__code__, function.__globals__, defaults, cells))
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Body) and self._key == other._key
-
-    def __hash__(self) -> int:
-        return hash(self._key)
+from coaxlike.typing import PyTree
 
 
 class _Effect:
@@ -45,7 +24,7 @@ class _Effect:
         failure = on_failure()
 
         @jax.jit  # so that the function is traced once, for its shapes and for its use
-        def run(values: list[Any], *args: Any) -> Any:
+        def run(values: list[PyTree], *args: Any) -> Any:
             with collect_checks(failure) as verdicts:
                 outputs = run_on_copies(graph, values, 1, lambda r: function(r, *args), where)
             return *outputs, verdicts
@@ -60,7 +39,7 @@ class _Effect:
         return self._run([*{**self._values, **changed}.values()], *args)
 
 
-def run_if(root: Component, condition: jax.Array, function: Callable[..., Any]) -> Any:
+def run_if(root: Component, condition: jax.Array, function: Callable[..., Any]) -> PyTree:
     """Call ``function(root)`` if a traced condition holds. Otherwise give zeros."""
     effect = _Effect(root, function, "Agent.when")
 
@@ -74,7 +53,7 @@ def run_if(root: Component, condition: jax.Array, function: Callable[..., Any]) 
     return result
 
 
-def run_loop(root: Component, function: Callable[..., Any], xs: Any, length: int) -> Any:
+def run_loop(root: Component, function: Callable[..., Any], xs: PyTree, length: int) -> PyTree:
     """Call ``function(root, x)`` for each row of ``xs``, or ``function(root)`` if there is none."""
     args = () if xs is None else (xs,)
     first = jax.tree.map(lambda x: jnp.asarray(x)[0], args)

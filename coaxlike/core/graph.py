@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import jax
 
 from coaxlike._base.checks import is_eager, is_traced
+from coaxlike._base.statics import Static, is_editable
 from coaxlike.core.component import Component
 from coaxlike.core.fields import State
-from coaxlike.core.statics import Static, is_editable
 from coaxlike.errors import TraceError
+from coaxlike.typing import PyTree
 
 _CHILD = object()  # stands where a child was
 
@@ -127,7 +128,7 @@ def walk(roots: Sequence[Component]) -> tuple[Graph, list[Component]]:
     return tuple(graph), nodes
 
 
-def build(graph: Graph, values: Sequence[Any]) -> list[Any]:
+def build(graph: Graph, values: Sequence[PyTree]) -> list[Any]:
     """Make new components with the sharing of the graph, from one value for each traced field."""
     remaining, is_tracing = iter(values), not is_eager()
     nodes = [
@@ -171,7 +172,7 @@ def write_back(nodes: Sequence[Component], changes: Mapping[tuple[int, str], Any
 
 
 def run_on_copies(
-    graph: Graph, values: Sequence[Any], num_roots: int, function: Callable[..., Any], where: str
+    graph: Graph, values: Sequence[PyTree], num_roots: int, function: Callable[..., Any], where: str
 ) -> tuple[Any, Changes]:
     """Call a function on new components built from a graph, and find what it changed.
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import PyTreeDef
 
 from coaxlike._base.checks import is_eager
 from coaxlike.core.fields import State
@@ -24,7 +25,7 @@ _LARGEST_PACKED = 8192
 
 
 class _Plan(NamedTuple):
-    structure: Any
+    structure: PyTreeDef
     places: tuple[tuple[int, int | None, tuple[int, ...]], ...]  # (array, offset in it, shape)
 
 

@@ -1,7 +1,6 @@
 """Components that draw random numbers."""
 
 import zlib
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +12,10 @@ from coaxlike.core.fields import State
 from coaxlike.core.methods import compiled
 from coaxlike.ops import draws
 from coaxlike.ops.keys import as_default_key, as_key, is_key
-from coaxlike.typing import Key, Seed
+from coaxlike.typing import Array, Key, Seed
 
 
-def seed_words(seed: Seed) -> Any:
+def seed_words(seed: Seed) -> Array:
     """An integer or a JAX key, concrete or traced, as two uint32 words."""
     if isinstance(seed, int | np.integer) and not isinstance(seed, bool):
         return np.array(divmod(int(seed) % 2**64, 2**32), np.uint32)
@@ -35,13 +34,13 @@ def seed_words(seed: Seed) -> Any:
     raise TypeError(f"random_seed must be an integer or one JAX key, got {seed!r}")
 
 
-def derive(words: jax.Array, purpose: str) -> jax.Array:
+def derive(words: Array, purpose: str) -> jax.Array:
     """Two words unrelated to the given ones, and to those for any other purpose."""
     salt = zlib.crc32(purpose.encode())
     return encrypt(_one_stream(words), np.array([salt, 2**32 - 1 - salt], np.uint32))
 
 
-def _one_stream(words: jax.Array) -> jax.Array:
+def _one_stream(words: Array) -> Array:
     if words.shape != (2,):
         raise ValueError(
             f"this part was built under vmap, and is a sweep of {words.shape[:-1]} lanes. Use it "

@@ -17,6 +17,7 @@ from coaxlike._rows.ring import LARGEST_WRAPPING_CAPACITY
 from coaxlike.core.seeding import Seeded
 from coaxlike.errors import TraceError
 from coaxlike.ops.arguments import as_array, as_count
+from coaxlike.typing import Array, HasSpaces, Seed
 
 
 class ReplayBuffer(HoldsContents, Seeded):
@@ -25,7 +26,7 @@ class ReplayBuffer(HoldsContents, Seeded):
     _holders: ClassVar[tuple[str, ...]] = ("_rows",)
     _rows: Any  # HostRows or DeviceRows
 
-    def __init__(self, capacity: int, random_seed: Any = None) -> None:
+    def __init__(self, capacity: int, random_seed: Seed = None) -> None:
         try:
             self._capacity = as_size("capacity", capacity)
         except ValueError as error:
@@ -39,7 +40,7 @@ class ReplayBuffer(HoldsContents, Seeded):
         return self._capacity
 
     @property
-    def size(self) -> Any:
+    def size(self) -> int | Array:
         """The number of rows held. Under ``shard_map``, it is that of the device's own shard.
 
         Unlike ``len(buffer)``, it works under a JAX transform, where it is a traced int32.
@@ -48,7 +49,9 @@ class ReplayBuffer(HoldsContents, Seeded):
         size = self._rows.size
         return size.item() if isinstance(size, np.generic) else size
 
-    def allocate(self, env_or_batch: Any, /, *, num_shards: int = 1) -> Self:
+    def allocate(
+        self, env_or_batch: HasSpaces | TransitionBatch, /, *, num_shards: int = 1
+    ) -> Self:
         """Keep the rows on the device, where JAX transforms can reach them, and return the buffer.
 
         All the memory is taken at once, in JAX's dtypes: 32 bits, unless ``jax_enable_x64`` is set.
@@ -109,7 +112,7 @@ class ReplayBuffer(HoldsContents, Seeded):
         if type(self._rows) is DeviceRows and self._rows._counts.ndim > 1:
             raise ValueError(f"{call} needs one buffer, got a sweep of them: use buffer.size")
 
-    def _checked_mask(self, batch: TransitionBatch, where: Any) -> Any:
+    def _checked_mask(self, batch: TransitionBatch, where: Array | None) -> Array | None:
         """Check the arguments of ``add``, and give ``where`` as ``None`` or a bool for each row."""
         if not isinstance(batch, TransitionBatch):
             raise TypeError(f"expected a TransitionBatch, got {type(batch).__name__}")
@@ -142,7 +145,7 @@ class ReplayBuffer(HoldsContents, Seeded):
             self._rows.fill(contents, sharding)
 
     def _sharding(self) -> Sharding | None:
-        counts = getattr(self._rows, "_counts", None)
+        counts: Any = getattr(self._rows, "_counts", None)
         return counts.sharding if getattr(counts, "committed", False) else None
 
     def _restored_rows(self, contents: Contents) -> Any:
@@ -159,12 +162,12 @@ class ReplayBuffer(HoldsContents, Seeded):
         return store.restored(capacity, contents, template)
 
 
-def on_host_unless_traced(values: Any, name: str) -> Any:
+def on_host_unless_traced(values: Any, name: str) -> Array:
     values = as_array(values, name)
     return values if isinstance(values, jax.core.Tracer) else np.asarray(values)
 
 
-def for_each_row(values: Any, num_rows: int, name: str) -> Any:
+def for_each_row(values: Any, num_rows: int, name: str) -> Array:
     """An array of shape ``(num_rows,)``, from one of that shape or from a single value."""
     if values.shape == (num_rows,):
         return values

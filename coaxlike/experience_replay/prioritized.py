@@ -22,6 +22,7 @@ from coaxlike.experience_replay.base import (
 from coaxlike.experience_replay.priority_stores import DevicePriorities, HostPriorities
 from coaxlike.ops import draws
 from coaxlike.ops.arguments import as_count
+from coaxlike.typing import Array, ArrayLike, HasSpaces, Scalar, Seed
 
 _EMPTY = "cannot sample from an empty buffer: add rows first"
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -94,10 +95,10 @@ class PrioritizedReplayBuffer(ReplayBuffer):
     def __init__(
         self,
         capacity: int,
-        alpha: Any = 1.0,
-        beta: Any = 1.0,
-        epsilon: Any = 1e-4,
-        random_seed: Any = None,
+        alpha: Scalar = 1.0,
+        beta: Scalar = 1.0,
+        epsilon: Scalar = 1e-4,
+        random_seed: Seed = None,
         *,
         normalize: str = "batch",
     ) -> None:
@@ -108,7 +109,9 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         self._over_buffer = normalize == "buffer"
         self._priorities = HostPriorities(self._capacity, 1, self._over_buffer)
 
-    def allocate(self, env_or_batch: Any, /, *, num_shards: int = 1) -> Self:
+    def allocate(
+        self, env_or_batch: HasSpaces | TransitionBatch, /, *, num_shards: int = 1
+    ) -> Self:
         super().allocate(env_or_batch, num_shards=num_shards)
         self._priorities = DevicePriorities(self._rows.capacity, num_shards, self._over_buffer)
         return self
@@ -119,7 +122,13 @@ class PrioritizedReplayBuffer(ReplayBuffer):
             self._priorities.tree = self._priorities._empty(self._rows._counts.shape)
         self._priorities.clear()
 
-    def add(self, transition_batch: TransitionBatch, Adv: Any = None, *, where: Any = None) -> None:
+    def add(
+        self,
+        transition_batch: TransitionBatch,
+        Adv: ArrayLike | None = None,
+        *,
+        where: Array | None = None,
+    ) -> None:
         """Store a copy of each row, as :meth:`SimpleReplayBuffer.add` does, with its priority.
 
         Args:
@@ -144,12 +153,12 @@ class PrioritizedReplayBuffer(ReplayBuffer):
                 Adv = self._priorities.default_abs_adv().repeat(len(idx))
             return self._write_on_host(idx, Adv, where)
 
-    def _write_on_host(self, idx: np.ndarray, abs_adv: np.ndarray, where: Any) -> None:
+    def _write_on_host(self, idx: np.ndarray, abs_adv: np.ndarray, where: Array | None) -> None:
         numbers = float(self.alpha), float(self.epsilon)
         self._priorities.write(idx % self._capacity, abs_adv, *numbers, where)
 
     @donating
-    def _add(self, batch: TransitionBatch, where: Any, abs_adv: Any) -> None:
+    def _add(self, batch: TransitionBatch, where: Array | None, abs_adv: Array | None) -> None:
         idx = self._rows.add(batch, where)
         default = jnp.broadcast_to(self._priorities.default_abs_adv(), idx.shape)
         abs_adv = (
@@ -181,13 +190,13 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         shape = self._priorities.num_levels, batch_size
         return self._draw(draws.uniform(self._next_key(), shape, np.float32), self.beta)
 
-    def _draw(self, uniforms: Any, beta: Any) -> TransitionBatch:
+    def _draw(self, uniforms: Array, beta: Scalar) -> TransitionBatch:
         slots, weights = self._priorities.draw(uniforms, beta)
         batch = self._rows.take(slots)
         batch.W = batch.W * weights
         return batch
 
-    def update(self, idx: Any, Adv: Any) -> None:
+    def update(self, idx: ArrayLike, Adv: ArrayLike) -> None:
         """Give rows new priorities. A row that has since been overwritten is passed over.
 
         Args:
@@ -244,7 +253,7 @@ def _row_numbers(idx: Any) -> Any:
     return idx.reshape(-1).astype(np.int64 if type(idx) is np.ndarray else np.int32)
 
 
-def _magnitudes(Adv: Any, num_rows: int, where: Any) -> Any:
+def _magnitudes(Adv: Any, num_rows: int, where: Array | None) -> Any:
     """``|Adv|`` as a new array. It is checked here, since an overwrite in place can't be undone."""
     Adv = for_each_row(on_host_unless_traced(Adv, "Adv"), num_rows, "Adv")
     if Adv.dtype.kind == "c":

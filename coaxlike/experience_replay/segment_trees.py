@@ -7,6 +7,7 @@ import numpy as np
 
 from coaxlike._rows.allocation import as_size
 from coaxlike.ops.arguments import as_count, is_integer
+from coaxlike.typing import ArrayLike
 
 
 class SegmentTree:
@@ -54,7 +55,7 @@ class SegmentTree:
         values.flags.writeable = False
         return values
 
-    def set_values(self, idx: Any, values: Any) -> None:
+    def set_values(self, idx: ArrayLike, values: ArrayLike) -> None:
         """Write values. Of a position named twice, the last value holds.
 
         Args:
@@ -147,7 +148,7 @@ class SumTree(SegmentTree):
         """``n`` independent int32 positions, each drawn in proportion to the values."""
         return self.inverse_cdf(self._generator.rand(as_count(n, "n")))
 
-    def inverse_cdf(self, u: Any) -> Any:
+    def inverse_cdf(self, u: ArrayLike) -> np.ndarray:
         """The first position at which the running sum exceeds the share ``u`` of the total.
 
         Args:

@@ -1,7 +1,5 @@
 """Uniform replay."""
 
-from typing import Any
-
 import numpy as np
 
 from coaxlike._base.checks import require
@@ -11,6 +9,7 @@ from coaxlike.core.methods import compiled, donating
 from coaxlike.experience_replay.base import ReplayBuffer
 from coaxlike.ops.arguments import as_count
 from coaxlike.ops.sampling import sample_indices
+from coaxlike.typing import Array
 
 _TOO_FEW = "cannot sample {} rows without replacement: the buffer holds only {{got}}"
 
@@ -33,7 +32,7 @@ class SimpleReplayBuffer(ReplayBuffer):
     (2, [1, 2])
     """
 
-    def add(self, transition_batch: TransitionBatch, *, where: Any = None) -> None:
+    def add(self, transition_batch: TransitionBatch, *, where: Array | None = None) -> None:
         """Store a copy of each row, in the place of the oldest once the buffer is full.
 
         Rows are numbered in the order that they come, from 0, and a sample's ``idx`` holds these
@@ -51,7 +50,7 @@ class SimpleReplayBuffer(ReplayBuffer):
             self._add(*unshared((without_idx(transition_batch), where)))
 
     @donating
-    def _add(self, batch: TransitionBatch, where: Any) -> None:
+    def _add(self, batch: TransitionBatch, where: Array | None) -> None:
         self._rows.add(batch, where)
 
     def sample(self, batch_size: int = 32) -> TransitionBatch:

@@ -8,6 +8,7 @@ import numpy as np
 
 from coaxlike._base.checks import require
 from coaxlike._base.transitions import TransitionBatch
+from coaxlike.typing import Batch
 
 _NUMBERS = ("logP", "Rn", "In", "logP_next", "W")  # the fields with one number a row
 _ARRAY = jax.Array | np.ndarray | np.generic | float | int | None
@@ -44,7 +45,7 @@ def check_batch(batch: Any) -> None:
         require(~(abs(In) > 1) | (W == 0), ValueError, message, In)
 
 
-def field_of(batch: TransitionBatch, name: str, user: object) -> Any:
+def field_of(batch: TransitionBatch, name: str, user: object) -> Batch:
     """A field of a batch that may not be ``None``."""
     if (value := getattr(batch, name)) is None:
         raise ValueError(f"{type(user).__name__} needs transition_batch.{name}, got None")

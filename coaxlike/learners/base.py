@@ -48,7 +48,12 @@ class Learner(Seeded):
     skipped_updates = State()
     grads_and_metrics: Any
 
-    def _start(self, optimizer: Any, axis_name: Hashable, parent: Seeded | None = None) -> None:
+    def _start(
+        self,
+        optimizer: optax.GradientTransformation | None,
+        axis_name: Hashable,
+        parent: Seeded | None = None,
+    ) -> None:
         """A constructor's last step, once all its arguments have passed their checks."""
         self.axis_name = axis_name
         self._optimizer = optimizer  # None stays None, so that the default needs no cloudpickle
@@ -67,7 +72,7 @@ class Learner(Seeded):
         """The loss, and with it the new function state, the metrics and the rows' targets."""
         raise NotImplementedError
 
-    def _rows(self, key: Key, batch: TransitionBatch, target: Any) -> dict[str, jax.Array]:
+    def _rows(self, key: Key, batch: TransitionBatch, target: PyTree) -> dict[str, jax.Array]:
         """What an update can give for each row, by name."""
         return {}
 

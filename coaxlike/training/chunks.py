@@ -10,14 +10,15 @@ from jax.sharding import PartitionSpec as P
 
 from coaxlike._base.checks import PASSED, Failure, Verdicts, check_fits_jax, collect_checks
 from coaxlike._base.signals import Uninterrupted
+from coaxlike._base.statics import Body
 from coaxlike.core.agent import Agent
-from coaxlike.core.control import Body
 from coaxlike.core.graph import Graph, build, slots_of, walk, write_back
 from coaxlike.core.programs import Constants, cached_program
 from coaxlike.core.storage import Storage, locked
 from coaxlike.training import metrics
 from coaxlike.training.devices import data_parallel, place, using, values_after
 from coaxlike.training.steps import Chunk, Step, Steps, checked
+from coaxlike.typing import PyTree
 
 
 class CompiledSteps(Steps):
@@ -67,7 +68,7 @@ class CompiledSteps(Steps):
         return Chunk(metrics.fetched(totals), verdicts.failures())
 
 
-def _by_donation(graph: Graph, values: list[Any]) -> tuple[dict[int, Any], dict[int, Any]]:
+def _by_donation(graph: Graph, values: list[PyTree]) -> tuple[dict[int, Any], dict[int, Any]]:
     """The replay storage, which a chunk overwrites in place, and all the rest."""
     groups: tuple[dict[int, Any], dict[int, Any]] = {}, {}
     for i, ((*_, field), value) in enumerate(zip(slots_of(graph), values, strict=True)):
@@ -78,7 +79,7 @@ def _by_donation(graph: Graph, values: list[Any]) -> tuple[dict[int, Any], dict[
 def _compile(
     step: Step, graph: Graph, sweep_axes: int, mesh: Mesh | None, constants: Constants
 ) -> Any:
-    def checked_step(agent: Agent, t: Any) -> tuple[Agent, Any]:
+    def checked_step(agent: Agent, t: jax.Array) -> tuple[Agent, Any]:
         with collect_checks(Failure.REPORTED) as verdicts, constants.recording():
             agent, report = checked(step(agent, t))
         return agent, (report, verdicts)
@@ -86,13 +87,13 @@ def _compile(
     whole_step = checked_step if mesh is None or sweep_axes else data_parallel(checked_step, mesh)
 
     @jax.jit  # so that the step is traced once, for the names of its metrics and for the loop
-    def one_step(values: list[Any], t: jax.Array) -> Any:
+    def one_step(values: list[PyTree], t: jax.Array) -> Any:
         agent, (report, verdicts) = whole_step(build(graph, values)[0], t)
         if (verdicts := verdicts.worst()).complaints:
             report = report, {metrics.FAILED: verdicts.outcomes.max() != PASSED}
         return values_after(graph, agent), metrics.traced_totals(report), verdicts
 
-    def loop(values: list[Any], start: jax.Array, stop: jax.Array) -> Any:
+    def loop(values: list[PyTree], start: jax.Array, stop: jax.Array) -> Any:
         def body(t: jax.Array, carry: Any) -> Any:
             values, totals, verdicts = one_step(carry[0], t)
             worst = jax.tree.map(jnp.maximum, carry[2], verdicts)

@@ -16,6 +16,7 @@ from coaxlike.core.graph import Graph, build, leaves_of, slots_of, walk
 from coaxlike.core.paths import component_paths, field_paths
 from coaxlike.core.seeding import Seeded
 from coaxlike.training.steps import Step
+from coaxlike.typing import PyTree
 
 _KEY = vars(Seeded)["_key"]
 _STRIDE = np.uint32(0x85EBCA6B)  # odd, so that each device's streams start somewhere else
@@ -62,13 +63,13 @@ def data_parallel(step: Step, mesh: Mesh) -> Step:
     [axis] = mesh.axis_names
 
     @functools.wraps(step)
-    def parallel_step(agent: Agent, t: Any) -> tuple[Agent, Any]:
+    def parallel_step(agent: Agent, t: jax.Array) -> tuple[Agent, Any]:
         graph, nodes = walk([agent])
         _check_axis_names([nodes[i] for i in component_paths(graph, links=False)], axis)
         values = leaves_of(graph, nodes)
         specs = _specs(graph, values, mesh, is_sweep=False)
 
-        def on_device(values: list[Any], t: Any) -> tuple[list[Any], Any]:
+        def on_device(values: list[PyTree], t: jax.Array) -> tuple[list[Any], Any]:
             offset = jnp.array([_STRIDE, 0], jnp.uint32) * jax.lax.axis_index(axis).astype("uint32")
             agent, report = step(build(graph, _on_keys(graph, values, lambda k: k + offset))[0], t)
             values = values_after(graph, agent)
@@ -83,7 +84,7 @@ def data_parallel(step: Step, mesh: Mesh) -> Step:
     return parallel_step
 
 
-def place(graph: Graph, values: list[Any], mesh: Mesh, is_sweep: bool) -> list[Any]:
+def place(graph: Graph, values: list[PyTree], mesh: Mesh, is_sweep: bool) -> list[Any]:
     """An agent's values, laid out on the devices as a run will leave them."""
     specs = _specs(graph, values, mesh, is_sweep)
 
@@ -117,11 +118,11 @@ def _fields_of(graph: Graph) -> list[Any]:
     return [field for *_, field in slots_of(graph)]
 
 
-def _on_keys(graph: Graph, values: list[Any], function: Callable[[Any], Any]) -> list[Any]:
+def _on_keys(graph: Graph, values: list[PyTree], function: Callable[[Any], Any]) -> list[Any]:
     return [function(x) if f is _KEY else x for f, x in zip(_fields_of(graph), values, strict=True)]
 
 
-def _specs(graph: Graph, values: list[Any], mesh: Mesh, is_sweep: bool) -> list[P]:
+def _specs(graph: Graph, values: list[PyTree], mesh: Mesh, is_sweep: bool) -> list[P]:
     specs = []
     for field, path, value in zip(_fields_of(graph), field_paths(graph), values, strict=True):
         is_split = is_sweep or (field.per_device and field is not _KEY)

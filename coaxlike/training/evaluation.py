@@ -19,14 +19,14 @@ from coaxlike.envs.gymnasium_env import GymnasiumEnv, checked_seed, scrambled
 from coaxlike.errors import TraceError
 from coaxlike.normalizers import ObservationNormalizer
 from coaxlike.ops.arguments import as_count
-from coaxlike.typing import Batch, Seed
+from coaxlike.typing import Batch, Policy, Seed
 
 _MOST_COPIES = 25
 _ENDLESS = 100_000  # steps
 
 
 def evaluate(
-    policy: Any,
+    policy: Policy,
     env: Any,
     num_episodes: int = 100,
     *,

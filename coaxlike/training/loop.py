@@ -6,12 +6,12 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any, Literal, NamedTuple
 
-import jax
 import numpy as np
 from jax.sharding import Mesh
 
 from coaxlike._base.checks import is_eager
 from coaxlike._base.hosts import from_each
+from coaxlike._compat import setting
 from coaxlike.core.agent import Agent
 from coaxlike.core.graph import walk
 from coaxlike.core.storage import has_lost
@@ -142,7 +142,8 @@ def run(
         None if checkpoint_dir is None else Folder(checkpoint_dir, keep, sweep_axes, has_many_hosts)
     )
     steps.t = t = t if folder is None else folder.resume(agent, t, num_steps)
-    reporter = Reporter(t, num_steps, progress, tensorboard_dir, folder and folder.env_steps)
+    env_steps = None if folder is None else folder.env_steps
+    reporter = Reporter(t, num_steps, progress, tensorboard_dir, env_steps)
 
     def save() -> None:
         if folder is not None and steps.t > folder.step:
@@ -215,6 +216,6 @@ def _steps(
         return EagerSteps(step, agent, lambda: signals.terminated)
     if num_steps > _LAST_STEP:
         raise ValueError(f"a compiled run counts to at most {_LAST_STEP}, got {num_steps} steps")
-    if jax.config.jax_disable_jit and not sweep_axes and mesh is None:
+    if setting("jax_disable_jit") and not sweep_axes and mesh is None:
         return EagerSteps(step, agent, lambda: signals.terminated)
     return CompiledSteps(step, agent, sweep_axes, mesh)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ import numpy as np
 from coaxlike.core.agent import Maybe
 from coaxlike.envs import Outcome
 from coaxlike.ops.moments import accumulate
+from coaxlike.typing import Array, PyTree
 
 Totals = dict[str, np.ndarray]  # for each name, shape (..., 2): the sum and the number of terms
 
@@ -19,7 +21,9 @@ ROWS, FAILED = "\0rows", "\0failed"
 _NUMBERS = (np.ndarray, np.generic, float, int, jax.Array)
 
 
-def entries(report: Any, name: str = "", mask: Any = True) -> Iterator[tuple[str, Any, Any]]:
+def entries(
+    report: PyTree, name: str = "", mask: Array | bool = True
+) -> Iterator[tuple[str, Any, Any]]:
     """Each array in a report, with its name and a mask over its leading axes of what counts."""
     prefix = f"{name}/" if name else ""
     if isinstance(report, _NUMBERS):
@@ -45,7 +49,7 @@ def entries(report: Any, name: str = "", mask: Any = True) -> Iterator[tuple[str
         )
 
 
-def _both(outer: Any, inner: Any) -> Any:
+def _both(outer: Array | bool, inner: Array | bool) -> Array | bool:
     return inner if outer is True else _over(outer, np.ndim(inner)) & inner
 
 
@@ -54,14 +58,14 @@ def _over(mask: Any, ndim: int) -> Any:
     return mask.reshape(*mask.shape, *[1] * (ndim - mask.ndim)) if np.ndim(mask) else mask
 
 
-def _total(xp: Any, value: Any, mask: Any) -> Any:
+def _total(xp: ModuleType, value: Any, mask: Any) -> Any:
     """The sum of the elements that count, and their number."""
     value = xp.asarray(value, float)
     mask = xp.broadcast_to(_over(xp.asarray(mask, bool), value.ndim), value.shape)
     return xp.stack([xp.where(mask, value, 0).sum(), mask.astype(value.dtype).sum()])
 
 
-def traced_totals(report: Any) -> dict[tuple[str, ...], jax.Array]:
+def traced_totals(report: PyTree) -> dict[tuple[str, ...], jax.Array]:
     """One step's totals: an array ``(len(names), 2)``, under the tuple of the names.
 
     A name may come several times, since float32 holds a large integer only in two parts.
@@ -103,7 +107,7 @@ class HostTotals:
     def __init__(self) -> None:
         self._seen: dict[Any, list[tuple[Any, Any]]] = defaultdict(list)
 
-    def add(self, report: Any) -> None:
+    def add(self, report: PyTree) -> None:
         for name, value, mask in entries(report):
             shapes = getattr(value, "shape", ()), getattr(mask, "shape", ())
             # An environment may write to the same array again.

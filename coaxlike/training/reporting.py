@@ -1,6 +1,7 @@
 """Keeps a run's metrics, and shows them in a progress bar and in TensorBoard."""
 
 import importlib
+import os
 import warnings
 from typing import Any
 
@@ -20,7 +21,12 @@ _HINT = "Run with compiled=False to stop at the first."
 
 class Reporter:
     def __init__(
-        self, start: int, num_steps: int, progress: bool, logdir: Any, env_steps: int | None
+        self,
+        start: int,
+        num_steps: int,
+        progress: bool,
+        logdir: str | os.PathLike[str] | None,
+        env_steps: int | None,
     ) -> None:
         speaks = jax.process_index() == 0
         self._writer = None
@@ -30,7 +36,8 @@ class Reporter:
             )
         self._bar = _progress_bar(start, num_steps) if speaks and progress else None
         self._rows: list[dict[str, Any]] = []
-        self._step, self._env_steps, self._failed_checks = start, env_steps, 0.0
+        self._step, self._env_steps = start, env_steps
+        self._failed_checks: float | np.ndarray = 0.0
         self._rate = 0.0  # environment steps in one step, as the last chunk had them
         self._warned_of: set[str] = set()
 

@@ -10,6 +10,7 @@ from coaxlike._base.transitions import unshared
 from coaxlike.core.agent import Agent
 from coaxlike.core.graph import walk
 from coaxlike.ops.arguments import as_count
+from coaxlike.typing import PyTree
 
 A = TypeVar("A", bound=Agent)
 
@@ -21,7 +22,7 @@ def needs_host(agent: Agent) -> bool:
     return any(getattr(type(part), "_on_host", False) for part in walk([agent])[1])
 
 
-def collect(agent: A, function: Callable[[A], Any], num_steps: int) -> Any:
+def collect(agent: A, function: Callable[[A], Any], num_steps: int) -> PyTree:
     """Call ``function(agent)`` so many times, and stack the results along a new first axis.
 
     That is a Python loop if the agent holds a Gymnasium environment, and otherwise the compiled

@@ -46,14 +46,15 @@ class Folder:
         parts = Parts(agent)
         self.step, self._settings = start, Settings(parts, self._sweep_axes)
         with ExitStack() as stack:
-            step, path, file = self._open(stack) or (None, None, None)
-            if step is not None and step < start:
+            found = self._open(stack)
+            if found is not None and found[0] < start:
                 warnings.warn(
-                    f"the newest checkpoint in {self._path} is of step {step}, before "
+                    f"the newest checkpoint in {self._path} is of step {found[0]}, before "
                     f"start={start}. The agent goes on as it is.",
                     stacklevel=3,
                 )
-            elif step is not None:
+            elif found is not None:
+                step, path, file = found
                 restore(path, file, parts, in_place=True)
                 self._settings.compare(file.notes.get("settings", {}), self._path)
                 self.step, self.env_steps = step, file.notes.get("env_steps")

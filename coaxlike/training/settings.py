@@ -10,6 +10,7 @@ import numpy as np
 
 from coaxlike._base.hosts import on_host
 from coaxlike._base.public import is_published
+from coaxlike._base.statics import contents
 from coaxlike.checkpoint.episodes import gymnasium_envs
 from coaxlike.checkpoint.parts import Field, Parts
 from coaxlike.core.agent import Agent
@@ -18,8 +19,7 @@ from coaxlike.core.graph import holds_component, write_back
 from coaxlike.core.packing import Weights
 from coaxlike.core.paths import join
 from coaxlike.core.seeding import Seeded
-from coaxlike.core.statics import contents
-from coaxlike.interop.leaves import is_key
+from coaxlike.ops.keys import is_key
 
 _LONGEST_SHOWN = 500
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from coaxlike.core.statics import Memo
+from coaxlike._base.statics import Memo
 from coaxlike.reward_tracing import TransitionBatch
 
 each_store = pytest.mark.parametrize("store", ["host", "device"])

@@ -3,8 +3,8 @@
 import argparse
 import dataclasses
 from collections import deque
-from collections.abc import Hashable
-from types import SimpleNamespace
+from collections.abc import Callable, Hashable
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -28,10 +28,30 @@ class Static:
         return hash(self.token)
 
 
-def _token(value: object) -> Hashable:
+def _token(value: object) -> object:
     if isinstance(value, _BY_VALUE):
         return type(value), repr(value)  # by repr, NaN equals itself and 0.0 differs from -0.0
     return tuple(map(_token, value)) if type(value) is tuple else id(value)
+
+
+class Body:
+    """A function as a cache key, under which a ``lambda`` equals itself when it is made again."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise TypeError(f"expected a function of the agent, got {function!r}")
+        self.function = function
+        self._key: Any = function
+        if isinstance(function, FunctionType):
+            cells = tuple(cell.cell_contents for cell in function.__closure__ or ())
+            defaults = function.__defaults__, tuple((function.__kwdefaults__ or {}).values())
+            self._key = Static((function.__code__, function.__globals__, defaults, cells))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Body) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
 
 
 def is_editable(value: object) -> bool:
