@@ -14,7 +14,7 @@ from coaxlike.core.fields import Number, State
 from coaxlike.core.methods import compiled
 from coaxlike.core.seeding import Seeded
 from coaxlike.ops import draws
-from coaxlike.ops.arguments import as_array, as_floats
+from coaxlike.ops.arguments import as_array, as_floats, promoted, with_rank
 from coaxlike.ops.spaces import space_of
 from coaxlike.typing import Key
 
@@ -69,7 +69,9 @@ class GaussianNoise(Seeded):
         if A.shape[A.ndim - len(space.shape) :] != space.shape:
             raise ValueError(f"expected actions of shape (..., *{space.shape}), got {A.shape}")
         noise = jnp.clip(self.sigma * draws.normal(rng, A.shape), -self.clip, self.clip)
-        return jnp.clip(A + noise * (space.high / 2 - space.low / 2), space.low, space.high)
+        radius = np.asarray(space.high / 2 - space.low / 2)
+        A, kick, scale, low, high = promoted(A, noise, radius, space.low, space.high)
+        return jnp.clip(A + kick * scale, low, high)
 
     @compiled
     def _perturb(self, a: Any) -> jax.Array:
@@ -175,16 +177,20 @@ class OrnsteinUhlenbeckNoise(Seeded):
             shape = jnp.shape(getattr(self, name))
             if np.broadcast_shapes(shape, a.shape) != a.shape:
                 raise ValueError(f"{name} must fit an action of shape {a.shape}, got {shape}")
-        noise = jnp.broadcast_to(self.mu, a.shape)
+        mu, sigma, theta, low, high = (
+            with_rank(x, a.ndim)
+            for x in (self.mu, self.sigma, self.theta, self.min_value, self.max_value)
+        )
+        noise = jnp.broadcast_to(mu, a.shape)
         if self._noise is not None:
             if self._noise.shape != a.shape:
                 raise ValueError(f"expected an action of shape {self._noise.shape}, got {a.shape}")
             flags = self._has_started
             noise = jnp.where(jnp.expand_dims(flags, range(flags.ndim, a.ndim)), self._noise, noise)
-        kick = self.sigma * draws.normal(self._next_key(), a.shape)
-        self._noise = noise + self.theta * (self.mu - noise) + kick
+        kick = sigma * draws.normal(self._next_key(), a.shape)
+        self._noise = noise + theta * (mu - noise) + kick
         self._has_started = jnp.ones(np.shape(self._has_started), bool)
-        return jnp.clip(a + self._noise, self.min_value, self.max_value)
+        return jnp.clip(jnp.add(*promoted(a, self._noise)), low, high)
 
 
 publish(globals())

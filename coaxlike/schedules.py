@@ -21,7 +21,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from coaxlike._base.public import publish
-from coaxlike.ops.arguments import as_array
+from coaxlike.ops.arguments import as_array, common_dtype, with_rank
 
 __all__ = ["CosineDecay", "ExponentialDecay", "PiecewiseConstant", "StepwiseLinearFunction"]
 
@@ -102,9 +102,12 @@ class _Schedule:
 
 @partial(jax.jit, static_argnums=0)
 def _evaluate_compiled(schedule: _Schedule, t: jax.Array) -> jax.Array:
-    t = t.astype(jnp.promote_types(t.dtype, "int32" if t.dtype.kind in "bi" else "uint32"))
-    t = t if t.dtype.kind in "iu" else t.astype(float)
-    has_begun = _since(t[..., None], _split(np.array(schedule._starts, float)), jnp) >= 0
+    if t.dtype.kind in "biu":
+        t = t.astype(common_dtype(t.dtype, jnp.uint32 if t.dtype.kind == "u" else jnp.int32))
+    else:
+        t = t.astype(float)
+    starts = with_rank(np.array(schedule._starts, float), t.ndim + 1)
+    has_begun = _since(t[..., None], _split(starts), jnp) >= 0
     return schedule._evaluate(t, has_begun.sum(axis=-1), jnp)
 
 

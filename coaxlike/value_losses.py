@@ -17,7 +17,7 @@ import jax.numpy as jnp
 
 from coaxlike._base.checks import require
 from coaxlike._base.public import publish
-from coaxlike.ops.arguments import as_array, as_floats
+from coaxlike.ops.arguments import as_array, as_floats, common_dtype, promoted
 
 __all__ = ["huber", "logloss", "logloss_sign", "mse", "quantile_huber"]
 
@@ -155,6 +155,8 @@ def _weighted_mean(
     if w is None:
         return jnp.mean(loss(y_true, y_pred, *args))
 
+    w = w.astype(common_dtype(w, y_true, y_pred))
+
     def by_row(like: jax.Array) -> jax.Array:
         return jnp.expand_dims(w, range(w.ndim, like.ndim))
 
@@ -172,6 +174,7 @@ def _huber(y_true: jax.Array, y_pred: jax.Array, delta: Any) -> jax.Array:
     # Unlike the form with a minimum, this one has no cancellation in the slope of a small error,
     # and a NaN error reaches the gradient, where a learner's guard sees it.
     error = y_pred - y_true
+    delta = jnp.asarray(delta, error.dtype)
     is_large = jnp.abs(error) > delta
     small, slope = jnp.where(is_large, 0, error), jnp.where(is_large, delta, 0)
     return 0.5 * jnp.square(small) + slope * (jnp.abs(error) - 0.5 * slope)
@@ -190,7 +193,8 @@ def _logistic(sign: jax.Array, logits: jax.Array) -> jax.Array:
 
 def _quantile(y_true: jax.Array, y_pred: jax.Array, fractions: Any, delta: Any) -> jax.Array:
     targets, predictions = y_true[..., None, :], y_pred[..., :, None]
-    error, tau = targets - predictions, fractions[..., None]
+    error, tau = promoted(targets - predictions, fractions[..., None])
+    delta = jnp.asarray(delta, error.dtype)
     smooth = _huber(targets, predictions, delta) / jnp.where(delta > 0, delta, 1)
     size = jnp.where(delta > 0, smooth, error * jnp.sign(error))
     return jnp.sum(jnp.mean(jnp.where(error < 0, 1 - tau, tau) * size, axis=-1), axis=-1)

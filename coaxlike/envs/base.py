@@ -98,7 +98,7 @@ def _is_action(space: Box | Discrete | MultiBinary | MultiDiscrete, A: Any) -> A
         low = np.asarray(space.start, np.int64)  # in the space's own dtype, the end could wrap
         ok = _between(low, np.asarray(low + np.asarray(size, np.int64) - 1), A)
     elif isinstance(space, MultiBinary):
-        ok = (A == 0) | (A == 1)
+        ok = A == A if A.dtype.kind == "b" else (A == 0) | (A == 1)
     elif space.low.dtype.kind == "f":
         return A == A  # only NaN: what lies out of bounds is the environment's to clip
     else:

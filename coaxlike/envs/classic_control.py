@@ -148,7 +148,7 @@ class MountainCar(Dynamics):
 
     def step(self, key: Key, state: jax.Array, action: jax.Array) -> Step:
         position, velocity = state
-        velocity += 0.001 * (action - 1) - 0.0025 * jnp.cos(3 * position)
+        velocity += 0.001 * jnp.asarray(action - 1, jnp.float32) - 0.0025 * jnp.cos(3 * position)
         velocity = jnp.clip(velocity, -0.07, 0.07)
         position = jnp.clip(position + velocity, -1.2, 0.6)
         velocity = jnp.where(position <= -1.2, jnp.maximum(velocity, 0), velocity)  # the wall

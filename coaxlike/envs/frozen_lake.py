@@ -60,7 +60,8 @@ class FrozenLake(Dynamics):
     def step(self, key: Key, state: jax.Array, action: jax.Array) -> tuple[Any, Any, Any, Any]:
         if self.is_slippery:
             luck, slip = draws.uniform(key), (1 - self.success_rate) / 2
-            action = (action - (luck < slip) + (luck >= 1 - slip)) % 4  # a quarter turn each way
+            left, right = (jnp.asarray(x, jnp.int32) for x in (luck < slip, luck >= 1 - slip))
+            action = (jnp.asarray(action, jnp.int32) - left + right) % 4  # a quarter turn each way
         tile = jnp.asarray(self._neighbours)[state, action]
         return tile, tile, jnp.asarray(self._rewards)[tile], jnp.asarray(self._is_end)[tile]
 

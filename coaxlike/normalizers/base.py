@@ -42,7 +42,7 @@ class Normalizer(Component):
         return self._clip
 
     def _added(self, moments: jax.Array, X: jax.Array, where: Any, what: str) -> jax.Array:
-        where = where & jnp.isfinite(X) & ~self.frozen
+        where = where & jnp.isfinite(X) & jnp.logical_not(self.frozen)
         new = add_samples(moments, X, where, self.axis_name)
         ok = jnp.isfinite(new).all(axis=(-2, -1), keepdims=True)
         require(ok, ValueError, f"{what} must be small enough for float32 to hold their variance")

@@ -41,7 +41,7 @@ def normalize_advantages(
         W = as_array(W, "W")
         if W.shape != Adv.shape:
             raise ValueError(f"W must have the shape {Adv.shape} of Adv, got {W.shape}")
-        w = W if is_traced(W) else np.asarray(W)
+        w = as_floats(W) if is_traced(W) else np.asarray(W)
         message = "W must be finite and not negative, got {got}"
         require((w >= 0) & (w < np.inf), ValueError, message, w)
     return _normalize(Adv, W, epsilon, axis_name)

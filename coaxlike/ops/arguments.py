@@ -1,12 +1,18 @@
 """Coerces and checks the arguments that the operations have in common."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 
 from coaxlike._base.checks import is_traced
+from coaxlike.typing import Array
+
+AnyArray = TypeVar("AnyArray", bound=Array)
+
+_WIDE = frozenset(map(np.dtype, ("float32", "float64", "complex64", "complex128")))
 
 
 def as_array(x: Any, name: str) -> Any:
@@ -38,7 +44,25 @@ def is_numeric(dtype: Any) -> bool:
 def as_floats(x: Any) -> jax.Array:
     """``x`` in a float dtype of at least 32 bits, where negating and squaring don't wrap."""
     x = jnp.asarray(x)
-    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+    return x.astype(x.dtype if x.dtype in _WIDE else jnp.float32)
+
+
+def common_dtype(*arrays_or_dtypes: Array | DTypeLike) -> np.dtype:
+    """The dtype that JAX's standard rules give, also where promotion is set to be strict."""
+    with jax.numpy_dtype_promotion("standard"):
+        return jnp.result_type(*arrays_or_dtypes)
+
+
+def with_rank(x: AnyArray, ndim: int) -> AnyArray:
+    """``x`` with the leading axes that broadcasting would add, which JAX can be set to refuse."""
+    return x.reshape((1,) * (ndim - x.ndim) + x.shape) if 0 < x.ndim < ndim else x
+
+
+def promoted(*operands: Array | float) -> list[Array]:
+    """Arrays of one dtype and rank, which combine under any setting of JAX's."""
+    arrays = [x if hasattr(x, "dtype") else jnp.asarray(x) for x in operands]
+    dtype, ndim = common_dtype(*arrays), max(x.ndim for x in arrays)
+    return [with_rank(x if x.dtype == dtype else x.astype(dtype), ndim) for x in arrays]
 
 
 def is_integer(value: Any) -> bool:

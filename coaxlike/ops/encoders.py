@@ -84,8 +84,8 @@ class OneHotEncoder(Encoder):
         xp: Any = jnp if isinstance(x, jax.core.Tracer) else np
         is_whole = x.dtype.kind in "biu"
         values = xp.asarray(x, int if is_whole else float).reshape(-1, len(self.sizes))
-        columns = values - np.array(self.starts)
-        ok = (columns >= 0) & (columns < np.array(self.sizes))
+        columns = values - np.array([self.starts], values.dtype)
+        ok = (columns >= 0) & (columns < np.array([self.sizes], values.dtype))
         if not is_whole:
             ok &= columns == xp.floor(columns)
         require(ok, ValueError, self.complaint, values)
@@ -93,7 +93,8 @@ class OneHotEncoder(Encoder):
 
     def encode(self, x: jax.Array) -> Batch:
         hot = [
-            (x[:, i, None] == jnp.arange(n)).astype(jnp.float32) for i, n in enumerate(self.sizes)
+            (x[:, i, None] == jnp.arange(n, dtype=x.dtype)[None]).astype(jnp.float32)
+            for i, n in enumerate(self.sizes)
         ]
         return hot if self.as_list else hot[0]
 
@@ -132,14 +133,14 @@ class BoxEncoder(Encoder):
     def encode(self, x: jax.Array) -> Batch:
         dtype = jax.dtypes.canonicalize_dtype(self.dtype)
         low, high = (_saturate(np.frombuffer(b, self.dtype), dtype) for b in (self.low, self.high))
-        low, high = (b.reshape(self.shape if b.size != 1 else ()) for b in (low, high))
+        low, high = (b.reshape((1, *self.shape) if b.size != 1 else ()) for b in (low, high))
         return jnp.clip(_saturate(self.as_rows(x), dtype), low, high)
 
 
 def _saturate(x: Any, dtype: np.dtype) -> Any:
     """Cast so that what lies beyond the range of ``dtype`` goes to its nearer end."""
     if dtype.kind == "b":
-        return x > 0
+        return x if x.dtype.kind == "b" else x > 0
     # XLA's own cast from floats to integers saturates.
     if dtype.kind in "iu" and x.dtype.kind in "iu" and x.dtype != dtype:
         source, target = np.iinfo(x.dtype), np.iinfo(dtype)

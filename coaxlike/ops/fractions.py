@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from coaxlike.ops import draws
-from coaxlike.ops.arguments import as_array, as_count, as_floats
+from coaxlike.ops.arguments import as_array, as_count, as_floats, with_rank
 from coaxlike.typing import Key
 
 
@@ -66,4 +66,5 @@ def _midpoints(shape: tuple[int, int]) -> jax.Array:
 
 @partial(jax.jit, static_argnums=1)
 def _cosines(fractions: jax.Array, n: int) -> jax.Array:
-    return jnp.cos(jnp.pi * jnp.arange(1, n + 1) * as_floats(fractions)[..., None])
+    tau = as_floats(fractions)[..., None]
+    return jnp.cos(with_rank(jnp.pi * jnp.arange(1, n + 1, dtype=tau.dtype), tau.ndim) * tau)

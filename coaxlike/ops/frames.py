@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from coaxlike.ops.arguments import as_array, as_count
+from coaxlike.ops.arguments import as_array, as_count, common_dtype, with_rank
 
 
 def diff_transform_matrix(num_frames: int, dtype: Any = "float32") -> jax.Array:
@@ -58,9 +58,9 @@ def diff_transform(X: Any, dtype: Any = "float32") -> jax.Array:
 @partial(jax.jit, static_argnums=1)
 def _differences(X: jax.Array, dtype: np.dtype) -> jax.Array:
     is_whole = X.dtype.kind in "biu" and dtype.kind == "i"
-    wide = np.dtype(jnp.promote_types(dtype, jnp.int32 if is_whole else jnp.float32))
+    wide = common_dtype(dtype, jnp.int32 if is_whole else jnp.float32)
     # Written out, the product fuses with the casts into one pass, and no accelerator rounds it.
-    rows = enumerate(_matrix(X.shape[-1], wide))
+    rows = enumerate(with_rank(row, X.ndim) for row in _matrix(X.shape[-1], wide))
     return reduce(jnp.add, (X[..., i, None].astype(wide) * row for i, row in rows)).astype(dtype)
 
 

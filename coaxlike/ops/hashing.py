@@ -45,7 +45,7 @@ def _hash_rows(leaves: list[jax.Array]) -> jax.Array:
     totals: list[Any] = [0, 0]
     start = 1
     for words in map(_words, leaves):
-        positions = start + jnp.arange(words.shape[1], dtype=jnp.uint32)
+        positions = start + jnp.arange(words.shape[1], dtype=jnp.uint32)[None]
         for i, salt in enumerate(_SALTS):
             totals[i] += _mix(words ^ _mix(positions * salt)).sum(axis=1, dtype=jnp.uint32)
         start += words.shape[1]

@@ -39,7 +39,8 @@ def add_samples(moments: jax.Array, X: jax.Array, where: jax.Array, axis_name: A
     size, total = sums(jnp.ones_like(X), X)
     divisor = jnp.maximum(size, 1)
     centre = total / divisor
-    offset, spread = sums(X - centre, (X - centre) ** 2) / divisor
+    residue = X - centre[None]
+    offset, spread = sums(residue, residue**2) / divisor[None]
     shift = subtract_mean(moments, centre) + offset
 
     count, _, variance = jnp.unstack(moments[..., 0], axis=-1)

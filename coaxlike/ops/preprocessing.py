@@ -9,7 +9,7 @@ from gymnasium.spaces import Space
 
 from coaxlike.ops.arguments import as_count, as_generator
 from coaxlike.ops.encoders import Encoder, encoder_for
-from coaxlike.ops.keys import as_default_key
+from coaxlike.ops.keys import as_default_key, as_key
 from coaxlike.ops.spaces import check_space, map_space, safe_sample
 from coaxlike.typing import Batch, Preprocessor, PyTree, SpaceElement
 
@@ -106,7 +106,7 @@ def check_preprocessors(
     with jax.ensure_compile_time_eval():  # constructors call this, also under vmap and jit
         for _ in range(as_count(num_samples, "num_samples")):
             x = safe_sample(space, generator)
-            key = as_default_key(jax.random.key(int(generator.integers(2**31))))
+            key = as_default_key(as_key(np.array([0, generator.integers(2**31)], np.uint32)))
             first, *others = (preprocessor(key, x) for preprocessor in preprocessors)
             if not all(_agree(first, other) for other in others):
                 return False

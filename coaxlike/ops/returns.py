@@ -199,7 +199,9 @@ class _Steps(NamedTuple):
 
     def prepared(self) -> "_Steps":
         steps = jax.lax.stop_gradient(jax.tree.map(as_floats, self))
-        return steps._replace(terminated=self.terminated != 0, truncated=self.truncated != 0)
+        return steps._replace(
+            terminated=self.terminated.astype(bool), truncated=self.truncated.astype(bool)
+        )
 
 
 def _checked(

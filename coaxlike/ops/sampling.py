@@ -127,7 +127,7 @@ def shuffled_epochs(rng: Key, pytree: Batch, batch_size: int, *, num_epochs: int
 @partial(jax.jit, static_argnums=(2, 3, 4))
 def _shuffled_epochs(key: Key, tree: Batch, size: int, batch_size: int, num_epochs: int) -> Batch:
     steps = jnp.arange(size, dtype=jnp.int32)
-    picks = steps + uniform_below(key, jnp.broadcast_to(size - steps, (num_epochs, size)))
+    picks = steps[None] + uniform_below(key, jnp.broadcast_to(size - steps, (num_epochs, size)))
     # Both give the same orders. A CPU swaps several times faster than it sorts; an accelerator
     # would launch a kernel for each swap.
     orders = jax.lax.platform_dependent(picks, cpu=_order_in_turn, default=_order_at_once)
@@ -167,7 +167,7 @@ def uniform_below(key: Key, limits: jax.Array) -> jax.Array:
     limits = limits.astype(jnp.uint32)
     upper, lower = draws.bits(key, (2, *limits.shape), jnp.uint32)
     middle = upper * limits
-    carry = middle + _high_word(lower, limits) < middle
+    carry = (middle + _high_word(lower, limits) < middle).astype(jnp.uint32)
     # The remainder changes nothing. XLA counts it as costly, and so keeps the result. Otherwise it
     # may repeat the whole generator for each element of an array that the result is broadcast to.
     return jax.lax.rem(_high_word(upper, limits) + carry, limits).astype(jnp.int32)
@@ -219,7 +219,7 @@ def _last_equal(values: jax.Array) -> jax.Array:
     """For each element, the position of the last earlier one that equals it, or -1."""
     steps = jnp.arange(len(values), dtype=jnp.int32)
     if len(values) <= _DENSE_LIMIT:
-        matches = (values[:, None] == values) & (steps[:, None] < steps)
+        matches = (values[:, None] == values[None]) & (steps[:, None] < steps[None])
         return jnp.max(jnp.where(matches, steps[:, None], -1), axis=0)
     ordered, order = jax.lax.sort((values, steps), num_keys=1, is_stable=True)
     previous = jnp.where(ordered[1:] == ordered[:-1], order[:-1], -1)

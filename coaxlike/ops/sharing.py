@@ -102,5 +102,5 @@ def _mean(shares: list[jax.Array], *leaves: jax.Array) -> jax.Array:
     if not jnp.issubdtype(witness.dtype, jnp.inexact):
         return jnp.where(agree, witness, jnp.round(total).astype(witness.dtype))
     # Undo the rounding where the copies agree, but leave the gradient that of the mean.
-    exact = jax.lax.stop_gradient(witness) + (total - jax.lax.stop_gradient(total))
+    exact = jax.lax.stop_gradient(as_floats(witness)) + (total - jax.lax.stop_gradient(total))
     return jnp.where(agree & jnp.isfinite(total), exact, total).astype(witness.dtype)

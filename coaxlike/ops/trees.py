@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from coaxlike.ops.arguments import as_array
+from coaxlike.ops.arguments import as_array, promoted
 from coaxlike.typing import PyTree
 
 _MANY = 32  # XLA's compile time grows faster than the number of arrays that it joins
@@ -68,7 +68,9 @@ def tree_ravel(pytree: PyTree) -> jax.Array:
 
 @jax.jit
 def _ravel(leaves: list[jax.Array]) -> jax.Array:
-    return jnp.concatenate([x.ravel() for x in leaves]) if leaves else jnp.zeros(0, jnp.float32)
+    if not leaves:
+        return jnp.zeros(0, jnp.float32)
+    return jnp.concatenate(promoted(*(x.ravel() for x in leaves)))
 
 
 def merge_dicts(*dicts: Any) -> dict[Any, Any]:

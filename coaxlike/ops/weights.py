@@ -5,11 +5,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from coaxlike.ops.arguments import as_floats
+from coaxlike.ops.arguments import as_floats, promoted
 
 
 def masked_sum(weights: Any, values: Any) -> jax.Array:
     """The sum of ``weights * values`` over the last axis, where zero times anything is zero."""
+    weights, values = promoted(weights, values)
     # Finite values stay, because they are the gradient with respect to the weights.
     kept = (weights != 0) | jnp.isfinite(values)
     return jnp.sum(weights * jnp.where(kept, values, 0), axis=-1)

@@ -9,7 +9,7 @@ from gymnasium.spaces import Box
 
 from coaxlike._base.public import stored
 from coaxlike.ops import clipped_logit
-from coaxlike.ops.arguments import as_floats
+from coaxlike.ops.arguments import as_floats, with_rank
 from coaxlike.ops.encoders import Encoder
 
 # The share of the width below which `clipped_logit` cannot tell a point from the bound.
@@ -49,8 +49,9 @@ class Bounds:
         """The values ``low + (high - low) * sigmoid(X)``, never rounded onto a float bound."""
         # Measuring from the nearer bound keeps the precision that floats have there.
         is_upper = X > 0
-        gap = self.width * jax.nn.sigmoid(jnp.where(is_upper, -X, X))
-        values = jnp.where(is_upper, self.high - gap, self.low + gap)
+        low, high, width = self._limits_for(X)
+        gap = width * jax.nn.sigmoid(jnp.where(is_upper, -X, X))
+        values = jnp.where(is_upper, high - gap, low + gap)
         values = jnp.where(self.is_free, values, self.low)
         return values if self.is_integer else self.pull_inside(values)
 
@@ -58,10 +59,14 @@ class Bounds:
         """The inverse of :meth:`squash`. A float bound goes to 34.54 or its negative."""
         if self.is_integer:
             values = self.pull_inside(values)
-        below, above = values - self.low, self.high - values
+        low, high, width = self._limits_for(values)
+        below, above = values - low, high - values
         is_upper = above < below
-        X = clipped_logit(jnp.where(is_upper, above, below) / self.width)
+        X = clipped_logit(jnp.where(is_upper, above, below) / width)
         return jnp.where(self.is_free, jnp.where(is_upper, -X, X), 0)
+
+    def _limits_for(self, batch: jax.Array) -> list[np.ndarray]:
+        return [with_rank(x, batch.ndim) for x in (self.low, self.high, self.width)]
 
     def pull_inside(self, values: jax.Array) -> jax.Array:
         """Clip values to the open interval between the bounds."""
@@ -137,5 +142,5 @@ class Bounds:
 
 def _clip(values: jax.Array, low: np.ndarray, high: np.ndarray) -> jax.Array:
     # Unlike jnp.clip, this keeps the whole gradient of a value that is on a bound.
-    low, high = low.astype(values.dtype), high.astype(values.dtype)
+    low, high = (with_rank(x.astype(values.dtype), values.ndim) for x in (low, high))
     return jnp.where(values < low, low, jnp.where(values > high, high, values))

@@ -111,7 +111,7 @@ class DiscretizedIntervalDist(LogitsDistribution, ValueDistribution):
         last = self._n - 1
         position = jnp.clip((moved - self._atoms[0]) * (self._n / (self.high - self.low)), 0, last)
         lower = jnp.floor(position).astype(jnp.int32)
-        upper_share = probas * (position - lower)
+        upper_share = probas * (position - lower.astype(position.dtype))
         rows = jnp.arange(len(probas))[:, None]
         projected = jnp.zeros_like(upper_share).at[rows, lower].add(probas - upper_share)
         projected = projected.at[rows, jnp.minimum(lower + 1, last)].add(upper_share)
@@ -121,7 +121,7 @@ class DiscretizedIntervalDist(LogitsDistribution, ValueDistribution):
         """The one-hot vector of the bin that holds each value, or else of the nearest bin."""
         values = self._bounds.as_values(X).reshape(-1, 1)
         require(~jnp.isnan(values), ValueError, "expected a number to bin, got {got}", values)
-        return jax.nn.one_hot(jnp.sum(values >= self._edges[1:-1], axis=-1), self._n)
+        return jax.nn.one_hot(jnp.sum(values >= self._edges[None, 1:-1], axis=-1), self._n)
 
     def _relax(self, scores: jax.Array) -> jax.Array:
         soft = super()._relax(scores)
@@ -157,7 +157,7 @@ class DiscretizedIntervalDist(LogitsDistribution, ValueDistribution):
         return self._bounds.to_host(A, index)
 
     def _values(self, X: Any) -> jax.Array:
-        return self._bounds.as_values(jnp.sum(self._variates(X) * self.atoms, axis=-1))
+        return self._bounds.as_values(jnp.sum(self._variates(X) * self.atoms[None], axis=-1))
 
     def _expectation(self, dist_params: PyTree, f: Any) -> jax.Array:
         return masked_sum(self.mean(dist_params), f(self.atoms))

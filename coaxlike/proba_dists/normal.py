@@ -1,6 +1,9 @@
 """A normal distribution in unbounded space, whose variates are squashed into a Box afterwards."""
 
+import sys
+import traceback
 import warnings
+from itertools import takewhile
 from typing import Any
 
 import jax
@@ -105,12 +108,21 @@ def _cut_bounds(space: Box, clip_box: tuple[float, float] | None) -> Bounds:
             raise ValueError(f"expected a clip_box that overlaps {space}, got {clip_box}")
     bounds = Bounds(space, low, high)
     if np.any(low != space.low) or np.any(high != space.high):
+        shown = np.promote_types(space.low.dtype, np.float32)  # so that -4.8 is not -4.80000019
         warnings.warn(
             f"NormalDist covers only a part of {space}: its bounds are cut to "
-            f"low={low}, high={high}",
-            stacklevel=3,
+            f"low={low.astype(shown)!s}, high={high.astype(shown)!s}",
+            stacklevel=_level_of_user(),
         )
     return bounds
+
+
+def _level_of_user() -> int:
+    """The ``stacklevel`` of the first caller outside the package, however deep a space is."""
+    package = __name__.partition(".")[0]
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    is_own = (frame.f_globals.get("__name__", "").partition(".")[0] == package for frame in frames)
+    return 1 + len(list(takewhile(bool, is_own)))
 
 
 def _cut_upper(low: np.ndarray, high: np.ndarray) -> np.ndarray:

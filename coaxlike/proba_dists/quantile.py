@@ -160,6 +160,6 @@ def _mixture_quantiles(values: jax.Array, weights: jax.Array) -> jax.Array:
     # Where a level falls on a step of the distribution function, every point between the two
     # neighbours is a quantile. Always taking the same neighbour would bias the mean.
     slack = jnp.array([[-1e-3], [1e-3]]) / count
-    neighbours = points[order[jnp.searchsorted(cumulative, levels + slack)]]
+    neighbours = points[order[jnp.searchsorted(cumulative, levels[None] + slack)]]
     has_nan = jnp.isnan(points).any() | jnp.isnan(weights).any()
     return jnp.where(has_nan, jnp.nan, neighbours.mean(axis=0))

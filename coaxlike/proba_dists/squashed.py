@@ -10,6 +10,7 @@ from gymnasium.spaces import Box
 from jax.scipy.special import erf
 from jax.scipy.stats import norm
 
+from coaxlike.ops.arguments import with_rank
 from coaxlike.proba_dists.bounds import Bounds
 from coaxlike.proba_dists.gaussian import GaussianDistribution
 from coaxlike.proba_dists.inputs import check_space_type, read_batch, read_range
@@ -118,14 +119,14 @@ def _mean_log_2cosh(mu: jax.Array, sigma: jax.Array) -> jax.Array:
     is_wide = sigma > _WIDE
 
     # A narrow Gaussian sees a smooth function.
-    z, weights = _HERMITE
+    z, weights = (with_rank(x, mu.ndim + 1) for x in _HERMITE)
     narrow = _log_2cosh(mu[..., None] + sigma[..., None] * z) * (weights / weights.sum())
 
     # A wide one sees a kink: log(2 cosh u) = |u| + log1p(exp(-2 |u|)). The first term has a mean
     # in closed form, and the second is negligible beyond |u| = 7.
     sigma = jnp.where(is_wide, sigma, 1)
     mean_abs = mu * erf(mu / sigma / math.sqrt(2)) + 2 * sigma * norm.pdf(mu / sigma)
-    t, weights = 3.5 * (_LEGENDRE[0] + 1), 3.5 * _LEGENDRE[1]
+    t, weights = (with_rank(3.5 * x, mu.ndim + 1) for x in (_LEGENDRE[0] + 1, _LEGENDRE[1]))
     density = sum(norm.pdf(side, mu[..., None], sigma[..., None]) for side in (t, -t))
     rest = density * (weights * np.log1p(np.exp(-2 * t)))
 

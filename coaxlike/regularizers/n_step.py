@@ -118,5 +118,6 @@ class NStepEntropyRegularizer(EntropyRegularizer):
         """For each row, the discounted sum of the entropies and the number of its terms."""
         offsets = np.array(self.n)
         valid = self.valid_from_done(dones)[offsets]
-        terms = self.gamma ** offsets[:, None] * per_action(self.f.proba_dist.entropy, dist_params)
-        return jnp.where(valid, terms, 0).sum(axis=0), valid.sum(axis=0)
+        entropies = per_action(self.f.proba_dist.entropy, dist_params)
+        terms = self.gamma ** offsets[:, None].astype(entropies.dtype) * entropies
+        return jnp.where(valid, terms, 0).sum(axis=0), valid.sum(axis=0, dtype=terms.dtype)
