@@ -4,7 +4,6 @@ import numbers
 import operator
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
@@ -18,19 +17,19 @@ from coaxlike.experience_replay.base import ReplayBuffer
 from coaxlike.ops.arguments import as_count, as_generator
 from coaxlike.ops.batching import batch_to_single, common_size
 from coaxlike.ops.examples import get_transition_batch
-from coaxlike.typing import Batch
+from coaxlike.typing import ArrayLike, Batch, HasSpaces, HostSeed
 
 __all__ = ["RandomTransitions", "minibatches", "shard_batch", "stratified_split"]
 
 
 def minibatches(
-    data: Any,
+    data: Batch | ReplayBuffer,
     batch_size: int | None,
     *,
     num_epochs: int = 1,
     shuffle: bool = True,
     drop_remainder: bool = False,
-    random_seed: Any = None,
+    random_seed: HostSeed = None,
 ) -> Iterator[Batch]:
     """Go through all the rows of a pytree or a replay buffer, in a new order in each epoch.
 
@@ -65,7 +64,7 @@ def minibatches(
     return batches()
 
 
-def _rows_of(data: Any) -> tuple[int, Callable[[np.ndarray], Batch]]:
+def _rows_of(data: Batch | ReplayBuffer) -> tuple[int, Callable[[np.ndarray], Batch]]:
     if not isinstance(data, ReplayBuffer):
         return common_size(jax.tree.leaves(data)), partial(batch_to_single, data)
     size = len(data)
@@ -101,12 +100,12 @@ class RandomTransitions:
 
     def __init__(
         self,
-        env: Any,
+        env: HasSpaces,
         batch_size: int,
         num_batches: int,
         *,
         gamma: float = 0.9,
-        random_seed: Any = None,
+        random_seed: HostSeed = None,
     ) -> None:
         self._batch_size = as_count(batch_size, "batch_size")
         self._numbers = range(as_count(num_batches, "num_batches", least=0))
@@ -127,7 +126,7 @@ class RandomTransitions:
 
 
 def stratified_split(
-    pytree: Batch, labels: Any, test_fraction: float, *, random_seed: Any = None
+    pytree: Batch, labels: ArrayLike, test_fraction: float, *, random_seed: HostSeed = None
 ) -> tuple[Batch, Batch]:
     """Split rows at random into ``(train, test)``, each shuffled, keeping each class's share.
 

@@ -20,19 +20,20 @@ from coaxlike.core.fields import Number, checked_number
 from coaxlike.core.graph import walk
 from coaxlike.core.paths import component_paths
 from coaxlike.objects import find_instances, map_instances
+from coaxlike.typing import Scalar
 
 __all__ = ["assign", "read"]
 
 
 class _Setting(NamedTuple):
     owner: Component
-    value: Any
-    set: Callable[[Any], None]
+    value: Scalar
+    set: Callable[[Scalar], None]
     low: float = -np.inf
     high: float = np.inf
 
 
-def read(agent: Component) -> dict[str, Any]:
+def read(agent: Component) -> dict[str, Scalar]:
     """The traced numbers of an agent, or of one component, by dotted path.
 
     They are the attributes declared as a :class:`~coaxlike.core.Number`, the agent's own parts
@@ -135,11 +136,11 @@ def _is_one_float(value: Any) -> bool:
     return isinstance(value, float) or (is_scalar and jnp.issubdtype(value.dtype, jnp.floating))
 
 
-def _set_part(agent: Component, name: str, number: Any) -> None:
+def _set_part(agent: Component, name: str, number: Scalar) -> None:
     setattr(agent, name, jnp.full_like(getattr(agent, name), number))
 
 
-def _injected_states(node: Component, field: str) -> list[Any]:
+def _injected_states(node: Component, field: str) -> list[InjectStatefulHyperparamsState]:
     return list(find_instances(getattr(node, field), InjectStatefulHyperparamsState).values())
 
 
@@ -153,18 +154,18 @@ def _injected(node: Component, field: str) -> dict[str, _Setting]:
     return settings
 
 
-def _set_injected(node: Component, field: str, i: int, name: str, number: Any) -> None:
+def _set_injected(node: Component, field: str, i: int, name: str, number: Scalar) -> None:
     old = _injected_states(node, field)[i].hyperparams
     new = {**old, name: jnp.full_like(old[name], number)}
 
-    def replace(state: Any) -> Any:
+    def replace(state: InjectStatefulHyperparamsState) -> InjectStatefulHyperparamsState:
         return state._replace(hyperparams=new) if state.hyperparams is old else state
 
     state = map_instances(replace, getattr(node, field), InjectStatefulHyperparamsState)
     setattr(node, field, state)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Scalar) -> Scalar:
     return value if isinstance(value, jax.core.Tracer) or np.ndim(value) else np.array(value).item()
 
 
@@ -176,7 +177,7 @@ def _flattened(values: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, An
             yield f"{prefix}{key}", value
 
 
-def _checked(name: str, value: Any, setting: _Setting) -> Any:
+def _checked(name: str, value: Scalar, setting: _Setting) -> Scalar:
     setting.owner._guard(name.rpartition(".")[2])
     if shape := np.shape(setting.value):
         raise ValueError(f"{name} holds an array of shape {shape}: set a sweep's under jax.vmap")

@@ -1,22 +1,29 @@
 """Supervised learning of models of the environment."""
 
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from coaxlike._base.public import publish
 from coaxlike._base.transitions import TransitionBatch
+from coaxlike.approximators.action_values import RewardFunction, StochasticRewardFunction
 from coaxlike.approximators.features import check_rows
 from coaxlike.approximators.kinds import is_reward_function, is_stochastic, is_transition_model
+from coaxlike.approximators.transition_models import StochasticTransitionModel, TransitionModel
 from coaxlike.learners.arguments import check_kind, field_of
 from coaxlike.learners.base import Learner, half
 from coaxlike.ops import draws
 from coaxlike.ops.weights import weighted_mean
 from coaxlike.regularizers.penalties import Regularizer
-from coaxlike.typing import Batch, Key, Metrics, PyTree
+from coaxlike.typing import Batch, Key, Metrics, Params, PyTree
 from coaxlike.value_losses import huber
+
+Model: TypeAlias = (
+    TransitionModel | StochasticTransitionModel | RewardFunction | StochasticRewardFunction
+)
 
 __all__ = ["ModelUpdater"]
 
@@ -49,8 +56,8 @@ class ModelUpdater(Learner):
 
     def __init__(
         self,
-        model: Any,
-        optimizer: Any = None,
+        model: Model,
+        optimizer: optax.GradientTransformation | None = None,
         loss_function: Callable[..., jax.Array] | None = None,
         regularizer: Regularizer | None = None,
         *,
@@ -72,7 +79,7 @@ class ModelUpdater(Learner):
         self._start(optimizer, axis_name)
 
     @property
-    def hyperparams(self) -> dict[str, Any]:
+    def hyperparams(self) -> dict[str, PyTree]:
         """Those of the regularizer, as ``"regularizer"``."""
         return {"regularizer": {} if self.regularizer is None else self.regularizer.hyperparams}
 
@@ -90,15 +97,19 @@ class ModelUpdater(Learner):
         return self._update(transition_batch)
 
     @half
-    def grads_and_metrics(self, transition_batch: TransitionBatch) -> tuple[Any, Any, Metrics]:
+    def grads_and_metrics(
+        self, transition_batch: TransitionBatch
+    ) -> tuple[PyTree, Params, Metrics]:
         """The first half of :meth:`update`. Gives ``(grads, function_state, metrics)``."""
         return self._gradients(transition_batch)[:3]
 
     @property
-    def _trained(self) -> Any:
+    def _trained(self) -> Model:
         return self.model
 
-    def _loss(self, params: PyTree, key: Key, batch: TransitionBatch, *args: Any) -> Any:
+    def _loss(
+        self, params: PyTree, key: Key, batch: TransitionBatch, *args: object
+    ) -> tuple[jax.Array, tuple[Params, Metrics, None]]:
         model, (first, second) = self.model, draws.split(key)
         A = field_of(batch, "A", self)
         output, state = model._evaluate(params, model.function_state, first, batch.S, A, True)
@@ -111,11 +122,11 @@ class ModelUpdater(Learner):
 
     def _misfit(self, output: Batch, key: Key, batch: TransitionBatch) -> jax.Array:
         model = self.model
-        if is_reward_function(model):
+        if isinstance(model, RewardFunction | StochasticRewardFunction):
             target = model._head.backup(jax.lax.stop_gradient(output), 0, batch.Rn)
             return model._head.loss(target, output, batch.W, self.loss_function)
         S_next = field_of(batch, "S_next", self)
-        if is_stochastic(model):
+        if isinstance(model, StochasticTransitionModel):
             X = model.proba_dist.preprocess_variate(key, S_next)
             check_rows("S_next", batch, X)
             return -weighted_mean(batch.W, model.proba_dist.log_proba(output, X))

@@ -10,14 +10,16 @@ import functools
 import inspect
 import types
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
 
 from coaxlike._base.public import publish
 from coaxlike.core.component import Component
+
+Kind: TypeAlias = type | types.UnionType | tuple["Kind", ...]
 
 __all__ = ["find_instances", "map_instances"]
 
@@ -28,11 +30,11 @@ _IMMUTABLE = (tuple, frozenset, types.MappingProxyType)
 class _Node(NamedTuple):
     value: Any  # held, so that its identity cannot pass to another object
     path: str
-    items: dict[Any, Any]
-    attributes: dict[str, Any]
+    items: dict[Hashable, object]
+    attributes: dict[str, object]
 
 
-def find_instances(root: Any, kind: Any) -> dict[str, Any]:
+def find_instances(root: object, kind: Kind) -> dict[str, Any]:
     """Each instance of ``kind`` that ``root`` leads to, once, under the first path to it.
 
     Args:
@@ -48,7 +50,7 @@ def find_instances(root: Any, kind: Any) -> dict[str, Any]:
     return {node.path: node.value for node in _walk(root)[0] if isinstance(node.value, kind)}
 
 
-def map_instances(function: Callable[[Any], Any], root: Any, kind: Any) -> Any:
+def map_instances(function: Callable[[Any], Any], root: object, kind: Kind) -> Any:
     """A graph like ``root``, with ``function(x)`` in the place of each instance ``x`` of ``kind``.
 
     The function is called once for each instance, on those inside another first. Whatever leads to
@@ -77,7 +79,7 @@ def map_instances(function: Callable[[Any], Any], root: Any, kind: Any) -> Any:
     }
     used = set()
 
-    def resolve(value: Any) -> Any:
+    def resolve(value: object) -> object:
         used.add(id(value))
         if id(value) in holders and id(value) not in new:  # immutable, so made when first needed
             new[id(value)] = _rebuilt(holders[id(value)], resolve)
@@ -99,14 +101,14 @@ def map_instances(function: Callable[[Any], Any], root: Any, kind: Any) -> Any:
     return resolve(root)
 
 
-def _check_kind(kind: Any) -> None:
+def _check_kind(kind: Kind) -> None:
     try:
         isinstance(None, kind)
     except TypeError:
         raise TypeError(f"kind must be a class or a tuple of classes, got {kind!r}") from None
 
 
-def _open(value: Any, path: str) -> _Node:
+def _open(value: object, path: str) -> _Node:
     if isinstance(value, _OPAQUE) or inspect.isroutine(value):
         return _Node(value, path, {}, {})
     if isinstance(value, Component):
@@ -122,11 +124,11 @@ def _open(value: Any, path: str) -> _Node:
     return _Node(value, path, items, {**(in_dict or {}), **(in_slots or {})})
 
 
-def _walk(root: Any) -> tuple[list[_Node], list[_Node]]:
+def _walk(root: object) -> tuple[list[_Node], list[_Node]]:
     """Every object, depth first: in the order of entering them, and in that of leaving them."""
     entered: dict[int, _Node] = {}
     left = []
-    stack: list[tuple[Any, str | None]] = [(root, "")]
+    stack: list[tuple[object, str | None]] = [(root, "")]
     while stack:
         value, path = stack.pop()
         if path is None:
@@ -139,7 +141,7 @@ def _walk(root: Any) -> tuple[list[_Node], list[_Node]]:
     return list(entered.values()), left
 
 
-def _holders(nodes: Iterable[_Node], kind: Any) -> dict[int, _Node]:
+def _holders(nodes: Iterable[_Node], kind: Kind) -> dict[int, _Node]:
     """The objects that lead to an instance, by identity."""
     parents, pending = defaultdict(list), []
     for node in nodes:
@@ -155,7 +157,7 @@ def _holders(nodes: Iterable[_Node], kind: Any) -> dict[int, _Node]:
     return holders
 
 
-def _shell(value: Any) -> Any:
+def _shell(value: object) -> object:
     """An object of the same class, to be filled in."""
     if isinstance(value, Component):
         return Component.__copy__(value)
@@ -165,7 +167,7 @@ def _shell(value: Any) -> Any:
         return copy.copy(value)
 
 
-def _fill(shell: Any, node: _Node, resolve: Callable[[Any], Any]) -> None:
+def _fill(shell: Any, node: _Node, resolve: Callable[[object], object]) -> None:
     if isinstance(shell, set):
         shell.clear()
         shell.update(map(resolve, node.items.values()))
@@ -179,7 +181,7 @@ def _fill(shell: Any, node: _Node, resolve: Callable[[Any], Any]) -> None:
             setattr(shell, name, value)
 
 
-def _rebuilt(node: _Node, resolve: Callable[[Any], Any]) -> Any:
+def _rebuilt(node: _Node, resolve: Callable[[object], object]) -> object:
     items = {key: resolve(item) for key, item in node.items.items()}
     if isinstance(node.value, types.MappingProxyType):
         return types.MappingProxyType(items)

@@ -18,6 +18,7 @@ from coaxlike.core.fields import checked_number
 from coaxlike.errors import TraceError
 from coaxlike.ops.arguments import as_count, is_integer
 from coaxlike.ops.batching import common_size
+from coaxlike.typing import Array, PyTree
 
 __all__ = ["Timer", "largest_batch_size", "throttle"]
 
@@ -54,7 +55,7 @@ class Timer(ContextDecorator):
         self._starts.append(time.perf_counter())
         return self
 
-    def __exit__(self, error: type[BaseException] | None, *_: Any) -> None:
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         start = self._starts.pop()
         if error is None:
             _wait_for_devices()
@@ -106,8 +107,8 @@ def throttle(seconds: float) -> Callable[[Callable[P, R]], Callable[P, R | None]
 
 
 def largest_batch_size(
-    function: Callable[..., Any],
-    *args: Any,
+    function: Callable[..., object],
+    *args: PyTree,
     budget: float,
     batch_argnums: int | Sequence[int] = -1,
     limit: int = 2**24,
@@ -144,7 +145,7 @@ def largest_batch_size(
     jitted: Any = function if hasattr(function, "lower") else jax.jit(function)
 
     def memory(size: int) -> int:
-        def resize(x: Any) -> jax.ShapeDtypeStruct:
+        def resize(x: Array | jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
             dtype = jax.dtypes.canonicalize_dtype(x.dtype, allow_extended_dtype=True)
             return jax.ShapeDtypeStruct((size, *x.shape[1:]), dtype)
 

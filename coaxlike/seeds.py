@@ -8,7 +8,7 @@ import sys
 import zlib
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import gymnasium
 import jax
@@ -25,20 +25,25 @@ from coaxlike.envs.gymnasium_env import GymnasiumEnv
 from coaxlike.errors import TraceError
 from coaxlike.objects import find_instances
 from coaxlike.ops.arguments import as_count
+from coaxlike.typing import Array, PyTree
+
+if TYPE_CHECKING:
+    import torch
 
 __all__ = ["capture", "restore", "seed_all"]
 
+Env: TypeAlias = gymnasium.Env | gymnasium.vector.VectorEnv | VectorEnv
 _SPACES = "observation_space", "action_space", "single_observation_space", "single_action_space"
 
 
 class _Source(NamedTuple):
     """A generator's present state, as a pytree of a fixed form, and the way to set it."""
 
-    state: Any
-    set: Callable[[Any], Any]
+    state: PyTree
+    set: Callable[[PyTree], object]
 
 
-def seed_all(seed: int, env: Any = None) -> None:
+def seed_all(seed: int, env: Env | None = None) -> None:
     """Seed ``random``, ``numpy.random``, PyTorch if it is imported, and an environment.
 
     Args:
@@ -65,7 +70,7 @@ def seed_all(seed: int, env: Any = None) -> None:
         env.reset(seed=seed)
 
 
-def capture(env: Any = None) -> dict[str, np.ndarray]:
+def capture(env: Env | None = None) -> dict[str, np.ndarray]:
     """The states of the generators that :func:`seed_all` seeds, without moving any of them.
 
     Of an environment it takes ``np_random``, any NumPy generator that a wrapper holds, and those
@@ -86,7 +91,7 @@ def capture(env: Any = None) -> dict[str, np.ndarray]:
     return {name: _encode(source.state) for name, source in _sources(env).items()}
 
 
-def restore(state: Mapping[str, Any], env: Any = None) -> None:
+def restore(state: Mapping[str, Array], env: Env | None = None) -> None:
     """Put the generators back as :func:`capture` found them, in this process or another.
 
     PyTorch is imported if the state has its generator, and left alone if not.
@@ -116,7 +121,7 @@ def restore(state: Mapping[str, Any], env: Any = None) -> None:
         source.set(decoded[name])
 
 
-def _check(env: Any) -> None:
+def _check(env: object) -> None:
     if not is_eager():
         raise TraceError(
             "coaxlike.seeds works on the host, not under a JAX transform. Give the parts a traced "
@@ -126,7 +131,7 @@ def _check(env: Any) -> None:
         raise TypeError(f"env must be a Gymnasium environment or a VectorEnv, got {env!r}")
 
 
-def _spaces(env: Any) -> dict[str, Space]:
+def _spaces(env: Env) -> dict[str, Space]:
     """An environment's spaces, and those nested in them, each before its own parts."""
     return {
         f"env/{name}/{i}": space
@@ -135,7 +140,7 @@ def _spaces(env: Any) -> dict[str, Space]:
     }
 
 
-def _sources(env: Any) -> dict[str, _Source]:
+def _sources(env: Env | None) -> dict[str, _Source]:
     sources = {
         "python": _python_source(),
         "numpy": _Source(np.random.get_state(legacy=False), np.random.set_state),
@@ -150,7 +155,7 @@ def _sources(env: Any) -> dict[str, _Source]:
     return sources
 
 
-def _env_sources(env: Any, prefix: str) -> dict[str, _Source]:
+def _env_sources(env: Env, prefix: str) -> dict[str, _Source]:
     if isinstance(env, VectorEnv) and not isinstance(env, GymnasiumEnv):
         return {}  # its key is part of the agent
     sources = {}
@@ -177,45 +182,45 @@ def _env_sources(env: Any, prefix: str) -> dict[str, _Source]:
 def _python_source() -> _Source:
     version, words, spare = random.getstate()
 
-    def set_state(state: Any) -> None:
+    def set_state(state: tuple[np.ndarray, bool, float]) -> None:
         words, has_spare, spare = state
         random.setstate((version, tuple(words.tolist()), spare if has_spare else None))
 
     return _Source((np.array(words, np.uint32), int(spare is not None), spare or 0.0), set_state)
 
 
-def _numpy_source(generator: Any) -> _Source:
+def _numpy_source(generator: np.random.Generator | np.random.RandomState) -> _Source:
     if isinstance(generator, np.random.RandomState):
         return _Source(generator.get_state(legacy=False), generator.set_state)
     bits = generator.bit_generator
     return _Source(bits.state, partial(setattr, bits, "state"))
 
 
-def _set_torch(generator: Any, state: np.ndarray) -> None:
+def _set_torch(generator: "torch.Generator", state: np.ndarray) -> None:
     generator.set_state(sys.modules["torch"].from_numpy(state))
 
 
-def _set_workers(env: AsyncVectorEnv, states: list[Any]) -> None:
+def _set_workers(env: AsyncVectorEnv, states: list[dict[str, object]]) -> None:
     generators = env.get_attr("np_random")  # copies
     for generator, state in zip(generators, states, strict=True):
         generator.bit_generator.state = state
     env.set_attr("np_random", generators)
 
 
-def _as_bytes(leaf: Any) -> bytes:
+def _as_bytes(leaf: str | float | np.ndarray) -> bytes:
     if isinstance(leaf, str):  # the name of the algorithm
         return zlib.crc32(leaf.encode()).to_bytes(4, "little")
     return leaf.to_bytes(16, "little") if isinstance(leaf, int) else np.asarray(leaf).tobytes()
 
 
-def _encode(state: Any) -> np.ndarray:
+def _encode(state: PyTree) -> np.ndarray:
     """The leaves one after another, and a checksum: NumPy reads out of bounds on a bad state."""
     data = b"".join(map(_as_bytes, jax.tree.leaves(state)))
     data += bytes(-len(data) % 4)
     return np.append(np.frombuffer(data, "<u4"), np.uint32(zlib.crc32(data)))
 
 
-def _decode(name: str, words: Any, like: Any) -> Any:
+def _decode(name: str, words: Array, like: PyTree) -> PyTree:
     words, shape = np.asarray(words), _encode(like).shape
     if (words.dtype, words.shape) != (np.uint32, shape):
         raise ValueError(
@@ -226,7 +231,7 @@ def _decode(name: str, words: Any, like: Any) -> Any:
     if zlib.crc32(data) != words[-1]:
         raise ValueError(f"the state of {name!r} is damaged: its checksum does not match")
 
-    def read(leaf: Any) -> Any:
+    def read(leaf: str | float | np.ndarray) -> str | float | np.ndarray:
         nonlocal data
         size = len(_as_bytes(leaf))
         piece, data = data[:size], data[size:]

@@ -30,6 +30,8 @@ Array: TypeAlias = jax.Array | np.ndarray
 ArrayLike: TypeAlias = jax.typing.ArrayLike | Sequence["ArrayLike"]
 #: One number, which may be traced.
 Scalar: TypeAlias = float | np.number | jax.Array | np.ndarray
+#: One truth value, as an environment may give it.
+Flag: TypeAlias = bool | np.bool_ | Scalar
 #: An integer or a JAX key, which may be traced. ``None`` leaves the choice to NumPy's generator.
 Seed: TypeAlias = int | np.integer | jax.Array | np.ndarray | None
 #: What seeds a generator of NumPy's.

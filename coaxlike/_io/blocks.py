@@ -6,34 +6,47 @@ A source needs only ``shape``, ``dtype`` and slicing of its first axis, so it ca
 import math
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import DTypeLike
 
 _BLOCK_BYTES = 2**22
 _ALIGNMENT = 64
 
 
-def num_bytes(shape: tuple[int, ...], dtype: Any) -> int:
+class Source(Protocol):
+    """An array, or whatever can be read like one by slices of rows."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    def __getitem__(self, block: slice, /) -> np.ndarray | jax.Array: ...
+
+
+def num_bytes(shape: tuple[int, ...], dtype: DTypeLike) -> int:
     return math.prod(shape) * np.dtype(dtype).itemsize
 
 
-def blocks(source: Any) -> Iterator[slice]:
+def blocks(source: Source) -> Iterator[slice]:
     """Slices that cover the first axis."""
     num_rows, *row = source.shape
     step = max(_BLOCK_BYTES // max(num_bytes(tuple(row), source.dtype), 1), 1)
     return (slice(start, min(start + step, num_rows)) for start in range(0, num_rows, step))
 
 
-def copy_rows(source: Any, target: np.ndarray) -> None:
+def copy_rows(source: Source, target: np.ndarray) -> None:
     """Copy all the rows of the source to the first rows of the target."""
     for block in blocks(source):
         target[block] = source[block]
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """Zeros at an address from which JAX on a CPU takes them without a copy."""
     size = num_bytes(shape, dtype)
     memory = np.zeros(size + _ALIGNMENT, np.uint8)
@@ -41,7 +54,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
-def on_device(source: Any, sharding: jax.sharding.Sharding | None) -> jax.Array:
+def on_device(source: Source, sharding: jax.sharding.Sharding | None) -> jax.Array:
     """A source as a JAX array that owns its memory, so that it can be overwritten in place."""
     if num_bytes(source.shape, source.dtype) <= _BLOCK_BYTES:
         return jax.device_put(jnp.array(np.asarray(source)), sharding)

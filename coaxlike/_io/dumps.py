@@ -12,7 +12,7 @@ _LZ4_MAGIC = b"\x04\x22\x4d\x18"
 _PICKLE_MAGIC = b"\x80"
 
 
-def dump(obj: Any, filepath: str | os.PathLike[str]) -> None:
+def dump(obj: object, filepath: str | os.PathLike[str]) -> None:
     """Save an object to a file, which :func:`load` reads.
 
     Functions, lambdas too, are saved with it. Objects that share a part still share it after
@@ -36,7 +36,7 @@ def dump(obj: Any, filepath: str | os.PathLike[str]) -> None:
         file.write(data)
 
 
-def dumps(obj: Any) -> bytes:
+def dumps(obj: object) -> bytes:
     """The bytes that :func:`dump` would write, which :func:`loads` reads.
 
     >>> loads(dumps(lambda x: 2 * x))(21)

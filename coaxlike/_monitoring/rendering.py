@@ -4,7 +4,6 @@ import itertools
 import os
 import time
 from collections.abc import Iterator
-from typing import Any
 
 import gymnasium
 import numpy as np
@@ -96,7 +95,7 @@ def generate_gif(
         )
 
 
-def _frames(env: gymnasium.Env, policy: Policy | None) -> Iterator[Any]:
+def _frames(env: gymnasium.Env, policy: Policy | None) -> Iterator[object]:
     # An episode played for show is no part of training. TrainMonitor is in a higher layer, so it
     # is known here by its method.
     player = env.env if hasattr(type(env), "record_metrics") else env  # type: ignore[attr-defined]

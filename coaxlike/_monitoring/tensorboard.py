@@ -6,11 +6,15 @@ import time
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from coaxlike._base.extras import import_extra
+from coaxlike.typing import ArrayLike
+
+if TYPE_CHECKING:
+    from tensorboardX import SummaryWriter
 
 _NUM_BINS = 30
 _EVENTS = "events.out.tfevents.*"
@@ -40,7 +44,7 @@ def folder_for_run(logdir: str | os.PathLike[str], goes_on: bool) -> str:
     return os.fspath(max(files, key=lambda file: file.stat().st_mtime).parent)
 
 
-def open_writer(logdir: str, first_step: int | None = None) -> Any:
+def open_writer(logdir: str, first_step: int | None = None) -> "SummaryWriter":
     """A ``tensorboardX.SummaryWriter`` with an event file of its own in ``logdir``.
 
     TensorBoard drops what earlier files hold from ``first_step`` on, since that is written again.
@@ -53,15 +57,15 @@ def open_writer(logdir: str, first_step: int | None = None) -> Any:
     )
 
 
-def write_scalars(writer: Any, scalars: Mapping[Any, float], step: int) -> None:
+def write_scalars(writer: "SummaryWriter", scalars: Mapping[str, float], step: int) -> None:
     """Write each number under its name."""
     for name, value in scalars.items():
         writer.add_scalar(str(name), value, global_step=step)
 
 
-def write_histogram(writer: Any, name: str, values: Any, step: int) -> None:
+def write_histogram(writer: "SummaryWriter", name: str, values: ArrayLike, step: int) -> None:
     """Write a histogram of the finite values. Integers in a short range get one bin each."""
-    values = np.ravel(values)
+    values = np.asarray(values).ravel()
     is_integral = values.dtype.kind in "biu"
     values = values[np.isfinite(values)].astype(np.float64)
     if not values.size:

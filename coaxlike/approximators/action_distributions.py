@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
+
 from coaxlike.approximators.heads import DistributionHead, first_row, per_action
 from coaxlike.approximators.of_actions import ActionApproximator, first_for_each_action
 from coaxlike.core.methods import compiled
 from coaxlike.ops import draws
 from coaxlike.proba_dists.base import Distribution
-from coaxlike.typing import Action, Batch, Key, Observation, PyTree
+from coaxlike.typing import Action, Batch, Key, Observation, PyTree, SpaceElement
 
 
 class ActionDistribution(ActionApproximator):
@@ -19,7 +21,7 @@ class ActionDistribution(ActionApproximator):
     _shares_rows = True
 
     @property
-    def _head(self) -> Any:
+    def _head(self) -> DistributionHead:
         return DistributionHead(self.proba_dist)
 
     def __call__(self, s: Observation, a: Action = None, return_logp: bool = False) -> Any:
@@ -28,15 +30,15 @@ class ActionDistribution(ActionApproximator):
         x = _first(self._head.first, X, a)
         return (x, _first(first_row, logP, a)) if return_logp else x
 
-    def mean(self, s: Observation, a: Action = None) -> Any:
+    def mean(self, s: Observation, a: Action = None) -> SpaceElement | list[SpaceElement]:
         """The mean for one observation."""
         return _first(self._head.first, self.batch_mean(s, a), a)
 
-    def mode(self, s: Observation, a: Action = None) -> Any:
+    def mode(self, s: Observation, a: Action = None) -> SpaceElement | list[SpaceElement]:
         """The mode for one observation."""
         return _first(self._head.first, self.batch_mode(s, a), a)
 
-    def dist_params(self, s: Observation, a: Action = None) -> Any:
+    def dist_params(self, s: Observation, a: Action = None) -> PyTree:
         """The parameters of the distribution for one observation, without a batch axis."""
         return _first(first_row, self.batch_dist_params(s, a), a)
 
@@ -62,14 +64,18 @@ class ActionDistribution(ActionApproximator):
         return self._output(self._peek_key(), S, A)
 
     @compiled
-    def sample_func_type1(self, params: PyTree, state: PyTree, rng: Key, S: Batch, A: Batch) -> Any:
+    def sample_func_type1(
+        self, params: PyTree, state: PyTree, rng: Key, S: Batch, A: Batch
+    ) -> tuple[Batch, jax.Array]:
         """Pure: differentiable variates for preprocessed input, and their log-probabilities."""
         first, second = draws.split(rng)
         dist_params, _ = self.function_type1(params, state, first, S, A, False)
         return self.proba_dist._sample_with_logp(dist_params, second)
 
     @compiled
-    def sample_func_type2(self, params: PyTree, state: PyTree, rng: Key, S: Batch) -> Any:
+    def sample_func_type2(
+        self, params: PyTree, state: PyTree, rng: Key, S: Batch
+    ) -> tuple[Batch, jax.Array]:
         """:meth:`sample_func_type1` for all actions."""
         first, second = draws.split(rng)
         dist_params, _ = self.function_type2(params, state, first, S, False)
@@ -99,12 +105,14 @@ class ActionDistribution(ActionApproximator):
             self.proba_dist.mode, self.function_type2(params, state, rng, S, False)[0]
         )
 
-    def _summary(self, summarize: Callable[[Batch, Key], Any], key: Key, S: Batch, A: Batch) -> Any:
+    def _summary(
+        self, summarize: Callable[[Batch, Key], Batch], key: Key, S: Batch, A: Batch
+    ) -> Batch:
         output, key = self._output(key, S, A), draws.fold_in(key, 1)
         if A is None:
             return per_action(lambda rows: summarize(rows, key), output)
         return summarize(output, key)
 
 
-def _first(first: Callable[[Batch], Any], outputs: Batch, a: Action) -> Any:
+def _first(first: Callable[[Batch], PyTree], outputs: Batch, a: Action) -> PyTree:
     return first_for_each_action(first, outputs) if a is None else first(outputs)

@@ -1,7 +1,7 @@
 """Action-value functions, and reward functions, which have the same form."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
@@ -12,6 +12,7 @@ from coaxlike.approximators.action_distributions import ActionDistribution
 from coaxlike.approximators.examples import ModelTypes
 from coaxlike.approximators.heads import (
     ScalarHead,
+    TransformLike,
     ValueDistributionHead,
     as_value_transform,
     first_row,
@@ -21,19 +22,30 @@ from coaxlike.approximators.of_actions import ActionApproximator, OfActions, exa
 from coaxlike.core.methods import compiled
 from coaxlike.ops.arguments import as_count
 from coaxlike.proba_dists.base import ValueDistribution
-from coaxlike.typing import Action, Batch, Observation, Preprocessor
+from coaxlike.typing import (
+    Action,
+    Array,
+    Batch,
+    HasSpaces,
+    HostSeed,
+    Observation,
+    Preprocessor,
+    PyTree,
+    Seed,
+)
+from coaxlike.value_transforms import ValueTransform
 
 
 class ActionValues(OfActions):
     """A function whose output is one transformed value for an observation and an action."""
 
-    value_transform: Any
+    value_transform: ValueTransform
 
     @property
     def _head(self) -> ScalarHead:
         return ScalarHead(self.value_transform)
 
-    def __call__(self, s: Observation, a: Action = None) -> Any:
+    def __call__(self, s: Observation, a: Action = None) -> Array:
         """The value as a 0-d NumPy array or, without an action, a vector of each action's value."""
         return first_row(self.batch(s, a))
 
@@ -66,12 +78,12 @@ class Q(ActionApproximator, ActionValues):
 
     def __init__(
         self,
-        func: Callable[..., Any],
-        env: Any,
+        func: Callable[..., PyTree],
+        env: HasSpaces,
         observation_preprocessor: Preprocessor | None = None,
         action_preprocessor: Preprocessor | None = None,
-        value_transform: Any = None,
-        random_seed: Any = None,
+        value_transform: TransformLike = None,
+        random_seed: Seed = None,
     ) -> None:
         self.value_transform = as_value_transform(value_transform)
         preprocessors = observation_preprocessor, action_preprocessor
@@ -80,11 +92,11 @@ class Q(ActionApproximator, ActionValues):
     @classmethod
     def example_data(
         cls,
-        env: Any,
+        env: HasSpaces,
         observation_preprocessor: Preprocessor | None = None,
         action_preprocessor: Preprocessor | None = None,
         batch_size: int = 1,
-        random_seed: Any = None,
+        random_seed: HostSeed = None,
     ) -> ModelTypes:
         """Made-up inputs and outputs for a ``func`` of ``type1`` and of ``type2``."""
         preprocessors = observation_preprocessor, action_preprocessor
@@ -122,14 +134,14 @@ class StochasticQ(ActionDistribution):
 
     def __init__(
         self,
-        func: Callable[..., Any],
-        env: Any,
+        func: Callable[..., PyTree],
+        env: HasSpaces,
         value_range: tuple[float, float] | None = None,
         num_bins: int = 51,
         observation_preprocessor: Preprocessor | None = None,
         action_preprocessor: Preprocessor | None = None,
-        value_transform: Any = None,
-        random_seed: Any = None,
+        value_transform: TransformLike = None,
+        random_seed: Seed = None,
     ) -> None:
         self.value_transform = as_value_transform(value_transform)
         self.value_range = self._range_for(env, value_range)
@@ -141,14 +153,14 @@ class StochasticQ(ActionDistribution):
     @classmethod
     def example_data(
         cls,
-        env: Any,
+        env: HasSpaces,
         value_range: tuple[float, float] | None,
         num_bins: int = 51,
         observation_preprocessor: Preprocessor | None = None,
         action_preprocessor: Preprocessor | None = None,
-        value_transform: Any = None,
+        value_transform: TransformLike = None,
         batch_size: int = 1,
-        random_seed: Any = None,
+        random_seed: HostSeed = None,
     ) -> ModelTypes:
         """Made-up inputs and outputs for a ``func`` of ``type1`` and of ``type2``."""
         dist = value_distribution(cls._range_for(env, value_range), num_bins, value_transform)
@@ -156,7 +168,9 @@ class StochasticQ(ActionDistribution):
         return examples_for(env, preprocessors, dist.default_priors, batch_size, random_seed)
 
     @staticmethod
-    def _range_for(env: Any, value_range: Any) -> Any:
+    def _range_for(
+        env: HasSpaces, value_range: tuple[float, float] | None
+    ) -> tuple[float, float] | None:
         return value_range
 
     @property
@@ -195,14 +209,19 @@ class StochasticRewardFunction(StochasticQ):
     """
 
     @staticmethod
-    def _range_for(env: Any, value_range: Any) -> Any:
+    def _range_for(
+        env: HasSpaces, value_range: tuple[float, float] | None
+    ) -> tuple[float, float] | None:
         if value_range is not None:
             return value_range
         declared = get_env_attr(env, "reward_range", None)
         return declared if declared is not None and np.isfinite(declared).all() else None
 
 
-def check_critic(name: str, q: Any, action_space: Space) -> Any:
+Critic: TypeAlias = ActionValues | StochasticQ
+
+
+def check_critic(name: str, q: object, action_space: Space) -> Critic:
     """An action-value function of any kind, once it is known to have the given actions."""
     if not isinstance(q, ActionValues | StochasticQ):
         raise TypeError(f"{name} must be an action-value function, got {type(q).__name__}")

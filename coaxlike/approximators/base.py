@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ from coaxlike.normalizers import ObservationNormalizer
 from coaxlike.ops.arguments import as_count
 from coaxlike.ops.keys import as_key
 from coaxlike.ops.tracking import blend, is_narrow
-from coaxlike.typing import Batch, HasSpaces, Key, Params, Preprocessor, PyTree, Seed
+from coaxlike.typing import Array, Batch, HasSpaces, Key, Params, Preprocessor, PyTree, Seed
 
 _WEIGHTS = "params", "function_state"
 
@@ -47,7 +47,7 @@ class Approximator(Seeded):
     _links = ("_normalizer",)
 
     def _build(
-        self, func: Callable[..., Any], env: HasSpaces, example: ExampleData, random_seed: Seed
+        self, func: Callable[..., PyTree], env: HasSpaces, example: ExampleData, random_seed: Seed
     ) -> None:
         if isinstance(env, ObservationNormalizer):
             self._normalizer = env
@@ -65,7 +65,7 @@ class Approximator(Seeded):
         return self._apply(params, state, rng, (S,), is_training)
 
     def _apply(
-        self, params: PyTree, state: PyTree, key: Key, inputs: Any, is_training: bool
+        self, params: PyTree, state: PyTree, key: Key, inputs: tuple[Batch, ...], is_training: bool
     ) -> tuple[Batch, PyTree]:
         output, state = networks.apply(
             self._func, self._cast, params, state, key, inputs, is_training
@@ -122,7 +122,13 @@ class Approximator(Seeded):
         return jax.lax.pmax(count, tuple(axes)) if (axes := varying_axes(count)) else count
 
     def periodic_update(
-        self, other: "Approximator", step: Any, period: int, *, stride: int = 1, tau: float = 1.0
+        self,
+        other: "Approximator",
+        step: int | Array,
+        period: int,
+        *,
+        stride: int = 1,
+        tau: float = 1.0,
     ) -> None:
         """:meth:`soft_update`, by default an exact copy, once in every ``period`` steps.
 

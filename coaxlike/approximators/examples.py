@@ -1,6 +1,6 @@
 """Made-up inputs and outputs, which show what a user's function gets and must return."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -11,7 +11,7 @@ from coaxlike._base.reprs import pretty_repr
 from coaxlike.ops.arguments import as_count, as_generator
 from coaxlike.ops.keys import as_default_key, as_key
 from coaxlike.ops.spaces import safe_sample
-from coaxlike.typing import Batch, Preprocessor, PyTree
+from coaxlike.typing import Batch, HostSeed, Preprocessor, PyTree
 
 
 @stored
@@ -54,7 +54,7 @@ class ModelTypes(NamedTuple):
 class Examples:
     """A source of concrete examples, even under a trace."""
 
-    def __init__(self, batch_size: int = 1, random_seed: Any = 0) -> None:
+    def __init__(self, batch_size: int = 1, random_seed: HostSeed = 0) -> None:
         self._size = as_count(batch_size, "batch_size")
         self._generator = as_generator(random_seed)
 

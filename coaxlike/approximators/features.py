@@ -1,11 +1,11 @@
 """Turns what one function puts out into what another takes in."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 from gymnasium.spaces import Space
 
+from coaxlike._base.transitions import TransitionBatch
 from coaxlike.ops import check_preprocessors, default_preprocessor, draws
 from coaxlike.ops.preprocessing import DefaultPreprocessor
 from coaxlike.proba_dists.base import Distribution
@@ -52,7 +52,7 @@ def num_rows(batch: Batch) -> int:
     return jax.tree.leaves(batch)[0].shape[0]  # len() would refuse a symbolic size
 
 
-def check_rows(field: str, batch: Any, computed: Batch) -> Batch:
+def check_rows(field: str, batch: TransitionBatch, computed: Batch) -> Batch:
     """What was computed from a field of a batch of transitions, if it has the batch's rows.
 
     A preprocessor flattens all leading axes, so a field with one too many would broadcast.

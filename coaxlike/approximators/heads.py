@@ -3,8 +3,8 @@
 Learners and policies go through these methods, so that one body serves every kind of function.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -18,11 +18,14 @@ from coaxlike.proba_dists import DiscretizedIntervalDist, EmpiricalQuantileDist
 from coaxlike.proba_dists.base import Distribution, ValueDistribution
 from coaxlike.proba_dists.inputs import apply_affine, read_range
 from coaxlike.proba_dists.leading import by_rows
-from coaxlike.typing import Batch, Key, PyTree
+from coaxlike.typing import Array, Batch, Key, PyTree, Scalar, SpaceElement
 from coaxlike.value_transforms import IDENTITY, ValueTransform
 
+TransformLike: TypeAlias = ValueTransform | Sequence[Callable[..., jax.Array]] | None
+ValueHead: TypeAlias = "ScalarHead | ValueDistributionHead"
 
-def as_value_transform(transform: Any) -> ValueTransform:
+
+def as_value_transform(transform: TransformLike) -> ValueTransform:
     if transform is None:
         return IDENTITY
     if isinstance(transform, ValueTransform):
@@ -32,13 +35,15 @@ def as_value_transform(transform: Any) -> ValueTransform:
     raise TypeError(f"value_transform must be a ValueTransform or a pair, got {transform!r}")
 
 
-def as_distribution(dist: Any) -> Distribution:
+def as_distribution(dist: object) -> Distribution:
     if not isinstance(dist, Distribution):
         raise TypeError(f"proba_dist must come from coaxlike.proba_dists, got {dist!r}")
     return dist
 
 
-def value_distribution(value_range: Any, num_bins: int, transform: Any) -> ValueDistribution:
+def value_distribution(
+    value_range: tuple[float, float] | None, num_bins: int, transform: TransformLike
+) -> ValueDistribution:
     """Bins that cover a range of returns once it is transformed, or quantiles if there is none."""
     if value_range is None:
         return EmpiricalQuantileDist(num_bins)
@@ -55,7 +60,7 @@ def per_action(function: Callable[[Batch], Batch], outputs: Batch) -> Batch:
     return by_rows(function, outputs, jax.tree.leaves(outputs)[0].shape[:2])
 
 
-def lowest(head: Any, outputs: list[Batch]) -> Batch:
+def lowest(head: ValueHead, outputs: list[Batch]) -> Batch:
     """For each row, the one of several outputs that has the lowest expected return."""
     if len(outputs) == 1:
         return outputs[0]
@@ -72,7 +77,7 @@ class ScalarHead:
 
     row = np.zeros(1, np.float32)
 
-    def __init__(self, transform: Any) -> None:
+    def __init__(self, transform: TransformLike) -> None:
         self.transform = as_value_transform(transform)
 
     def value(self, output: Batch) -> jax.Array:
@@ -83,16 +88,16 @@ class ScalarHead:
         """The mean, in transformed units."""
         return output
 
-    def adopt(self, output: Batch, other: Any) -> Batch:
+    def adopt(self, output: Batch, other: ValueHead) -> Batch:
         """The output that stands for what another head's output does."""
         if isinstance(other, ScalarHead) and other.transform is self.transform:
             return output
         return self.transform.transform_func(other.value(output))
 
-    def check_adopts(self, name: str, other: Any) -> None:
+    def check_adopts(self, name: str, other: ValueHead) -> None:
         """Raise unless :meth:`adopt` works for another head. Each has a value to give."""
 
-    def backup(self, output: Batch, scale: Any, shift: Any) -> Batch:
+    def backup(self, output: Batch, scale: Scalar, shift: Scalar) -> Batch:
         """The output that stands for the return ``shift + scale * G``."""
         return apply_affine(output, scale, shift, self.transform)
 
@@ -108,7 +113,9 @@ class ScalarHead:
         """The output for the choice along axis 1 of the lowest expected return."""
         return outputs.min(axis=1)
 
-    def loss(self, target: Batch, output: Batch, W: Any, loss_function: Any) -> jax.Array:
+    def loss(
+        self, target: Batch, output: Batch, W: Array, loss_function: Callable[..., jax.Array]
+    ) -> jax.Array:
         return loss_function(target, output, W)
 
     def priority(self, target: Batch, output: Batch, td_error: jax.Array) -> jax.Array:
@@ -136,7 +143,7 @@ class DistributionHead:
     def mode(self, output: Batch, key: Key) -> Batch:
         return postprocess(self.dist.postprocess_variate, key, self.dist.mode(output))
 
-    def first(self, members: Batch) -> Any:
+    def first(self, members: Batch) -> SpaceElement:
         """Row 0, in the form that Gymnasium takes unless it is traced."""
         return first_row(members) if is_traced(members) else self.dist._to_host(members)
 
@@ -146,7 +153,7 @@ class ValueDistributionHead(DistributionHead):
 
     dist: ValueDistribution
 
-    def __init__(self, dist: ValueDistribution, transform: Any) -> None:
+    def __init__(self, dist: ValueDistribution, transform: TransformLike) -> None:
         self.dist, self.transform = dist, as_value_transform(transform)
 
     def draw(self, output: Batch, key: Key) -> tuple[Batch, jax.Array]:
@@ -171,10 +178,10 @@ class ValueDistributionHead(DistributionHead):
     def raw_mean(self, output: Batch) -> jax.Array:
         return self._dist_of(output)._expectation(output, IDENTITY.transform_func)
 
-    def adopt(self, output: Batch, other: Any) -> Batch:
+    def adopt(self, output: Batch, other: ValueHead) -> Batch:
         return output
 
-    def check_adopts(self, name: str, other: Any) -> None:
+    def check_adopts(self, name: str, other: ValueHead) -> None:
         if not isinstance(other, ValueDistributionHead) or not self._is_like(other):
             got = getattr(other, "dist", "plain values")
             raise TypeError(f"{name} must predict {self.dist} with the same transform, got {got}")
@@ -193,7 +200,7 @@ class ValueDistributionHead(DistributionHead):
             return EmpiricalQuantileDist(output["values"].shape[-1])
         return self.dist
 
-    def backup(self, output: Batch, scale: Any, shift: Any) -> Batch:
+    def backup(self, output: Batch, scale: Scalar, shift: Scalar) -> Batch:
         is_last = jnp.reshape(jnp.asarray(scale) == 0, (-1, 1))  # then the output may be anything
         output = jax.tree.map(lambda x: jnp.where(is_last & ~jnp.isfinite(x), 0, x), output)
         return self._dist_of(output).affine_transform(output, scale, shift, self.transform)
@@ -207,7 +214,9 @@ class ValueDistributionHead(DistributionHead):
     def worst(self, outputs: Batch) -> Batch:
         return self.mix(outputs, greedy_weights(-per_action(self.value, outputs)))
 
-    def loss(self, target: Batch, output: Batch, W: Any, loss_function: Any) -> jax.Array:
+    def loss(
+        self, target: Batch, output: Batch, W: Array, loss_function: Callable[..., jax.Array]
+    ) -> jax.Array:
         return self.dist._loss(target, output, W)
 
     def priority(self, target: Batch, output: Batch, td_error: jax.Array) -> jax.Array:

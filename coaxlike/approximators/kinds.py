@@ -1,7 +1,5 @@
 """Tells the kinds of function apart."""
 
-from typing import Any
-
 from coaxlike.approximators.action_distributions import ActionDistribution
 from coaxlike.approximators.action_values import (
     ActionValues,
@@ -14,7 +12,7 @@ from coaxlike.approximators.state_values import StochasticV, V
 from coaxlike.approximators.transition_models import StochasticTransitionModel, TransitionModel
 
 
-def is_policy(obj: Any) -> bool:
+def is_policy(obj: object) -> bool:
     """Whether an object is a ``Policy``, an ``EpsilonGreedy`` or a ``BoltzmannPolicy``.
 
     >>> import coaxlike, haiku as hk
@@ -26,7 +24,7 @@ def is_policy(obj: Any) -> bool:
     return isinstance(obj, Actor)
 
 
-def is_qfunction(obj: Any) -> bool:
+def is_qfunction(obj: object) -> bool:
     """Whether an object gives values for observations and actions, as reward functions do.
 
     >>> import coaxlike, haiku as hk
@@ -38,7 +36,7 @@ def is_qfunction(obj: Any) -> bool:
     return isinstance(obj, ActionValues | StochasticQ)
 
 
-def is_vfunction(obj: Any) -> bool:
+def is_vfunction(obj: object) -> bool:
     """Whether an object is a ``V`` or a ``StochasticV``.
 
     >>> import coaxlike, haiku as hk
@@ -49,7 +47,7 @@ def is_vfunction(obj: Any) -> bool:
     return isinstance(obj, V | StochasticV)
 
 
-def is_reward_function(obj: Any) -> bool:
+def is_reward_function(obj: object) -> bool:
     """Whether an object is a ``RewardFunction`` or a ``StochasticRewardFunction``.
 
     >>> import coaxlike, haiku as hk
@@ -60,7 +58,7 @@ def is_reward_function(obj: Any) -> bool:
     return isinstance(obj, RewardFunction | StochasticRewardFunction)
 
 
-def is_transition_model(obj: Any) -> bool:
+def is_transition_model(obj: object) -> bool:
     """Whether an object is a ``TransitionModel`` or a ``StochasticTransitionModel``.
 
     >>> import coaxlike, haiku as hk
@@ -72,7 +70,7 @@ def is_transition_model(obj: Any) -> bool:
     return isinstance(obj, TransitionModel | StochasticTransitionModel)
 
 
-def is_stochastic(obj: Any) -> bool:
+def is_stochastic(obj: object) -> bool:
     """Whether an object has a network that gives the parameters of a distribution.
 
     >>> import coaxlike, haiku as hk

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import haiku as hk
 import jax
@@ -11,7 +10,7 @@ import numpy as np
 
 from coaxlike._compat import as_varying, varying_axes
 from coaxlike.approximators.examples import ExampleData
-from coaxlike.typing import Key, PyTree
+from coaxlike.typing import Batch, Key, PyTree
 
 # Haiku makes weights in the dtype of a layer's input, so a Box of bytes or of halves must become
 # float32. An embedding needs integers, though. So these rules are tried in turn, and the first
@@ -23,7 +22,7 @@ _CASTS: dict[str, Callable[[np.dtype], bool]] = {
 }
 
 
-def match_signature(func: Any, options: Sequence[tuple[str, ...]]) -> int:
+def match_signature(func: Callable[..., PyTree], options: Sequence[tuple[str, ...]]) -> int:
     """The position of the option that names the function's arguments."""
     wanted = " or ".join(f"func({', '.join(names)})" for names in options)
     if not callable(func):
@@ -37,7 +36,9 @@ def match_signature(func: Any, options: Sequence[tuple[str, ...]]) -> int:
     raise TypeError(f"expected a function {wanted}, got func{signature}")
 
 
-def initialize(func: Any, example: ExampleData, key: Key) -> tuple[PyTree, PyTree, str]:
+def initialize(
+    func: Callable[..., PyTree], example: ExampleData, key: Key
+) -> tuple[PyTree, PyTree, str]:
     """A function's first parameters and state, and the rule by which its inputs are cast."""
     inputs = example.inputs.args[:-1]
     dtypes = [leaf.dtype for leaf in jax.tree.leaves(inputs)]
@@ -54,18 +55,26 @@ def initialize(func: Any, example: ExampleData, key: Key) -> tuple[PyTree, PyTre
     raise errors[0]
 
 
-def _initializer(func: Any, cast: str, inputs: Any, expected: PyTree) -> Callable[[Key], Any]:
+def _initializer(
+    func: Callable[..., PyTree], cast: str, inputs: tuple[Batch, ...], expected: PyTree
+) -> Callable[[Key], tuple[PyTree, PyTree]]:
     def init(key: Key) -> tuple[PyTree, PyTree]:
         outputs, variances = [], set()
 
-        def note_batch_norm(method: Any, args: Any, kwargs: Any, context: hk.MethodContext) -> Any:
+        def note_batch_norm(
+            method: Callable[..., PyTree],
+            args: tuple[object, ...],
+            kwargs: dict[str, object],
+            context: hk.MethodContext,
+        ) -> PyTree:
             if isinstance(context.module, hk.BatchNorm) and context.method_name == "__call__":
                 variances.add(context.module.var_ema.module_name)
             return method(*args, **kwargs)
 
         network = _transform(lambda *args, **kwargs: outputs.append(func(*args, **kwargs)), cast)
         with hk.intercept_methods(note_batch_norm):
-            params, state = network.init(key, *inputs, is_training=True)
+            made: tuple[PyTree, PyTree] = network.init(key, *inputs, is_training=True)
+        params, state = made
         # Haiku starts a running variance at 0, by which an untrained network would divide.
         for name in variances & state.keys():
             state[name]["average"] = jnp.ones_like(state[name]["average"])
@@ -79,12 +88,23 @@ def _initializer(func: Any, cast: str, inputs: Any, expected: PyTree) -> Callabl
 
 
 def apply(
-    func: Any, cast: str, params: PyTree, state: PyTree, key: Key, inputs: Any, is_training: bool
+    func: Callable[..., PyTree],
+    cast: str,
+    params: PyTree,
+    state: PyTree,
+    key: Key,
+    inputs: tuple[Batch, ...],
+    is_training: bool,
 ) -> tuple[PyTree, PyTree]:
     """The function's output and its new state."""
     axes = varying_axes((params, inputs))
 
-    def vary_initial_state(method: Any, args: Any, kwargs: Any, context: hk.MethodContext) -> Any:
+    def vary_initial_state(
+        method: Callable[..., PyTree],
+        args: tuple[object, ...],
+        kwargs: dict[str, object],
+        context: hk.MethodContext,
+    ) -> PyTree:
         # Under shard_map, the carry of a scan must differ between devices from its start.
         result = method(*args, **kwargs)
         is_carry = isinstance(context.module, hk.RNNCore) and context.method_name == "initial_state"
@@ -94,12 +114,12 @@ def apply(
         return _transform(func, cast).apply(params, state, key, *inputs, is_training=is_training)
 
 
-def _transform(func: Any, cast: str) -> hk.TransformedWithState:
-    def as_input(x: Any) -> jax.Array:
+def _transform(func: Callable[..., PyTree], cast: str) -> hk.TransformedWithState:
+    def as_input(x: jax.typing.ArrayLike) -> jax.Array:
         x = jnp.asarray(x)
         return x.astype(jnp.float32) if _CASTS[cast](x.dtype) else x
 
-    def network(*inputs: Any, is_training: bool) -> PyTree:
+    def network(*inputs: Batch, is_training: bool) -> PyTree:
         return func(*jax.tree.map(as_input, inputs), is_training=is_training)
 
     return hk.transform_with_state(network)
@@ -120,7 +140,7 @@ def _check_output(output: PyTree, expected: PyTree) -> None:
             raise TypeError(f"{what} must have a float dtype, got {leaf.dtype}")
 
 
-def _name(path: Any) -> str:
+def _name(path: jax.tree_util.KeyPath) -> str:
     return jax.tree_util.keystr(path)
 
 

@@ -26,15 +26,17 @@ from coaxlike.ops import default_preprocessor, draws
 from coaxlike.ops.spaces import space_of
 from coaxlike.ops.weights import masked_sum
 from coaxlike.proba_dists.base import Distribution
-from coaxlike.typing import Batch, Key, Preprocessor, PyTree
+from coaxlike.typing import Batch, HasSpaces, HostSeed, Key, Preprocessor, PyTree, Seed
 
 
 class OfActions(Seeded):
     """Has pure functions of both types, whether or not it has a network of its own."""
 
     function_type1: Callable[..., tuple[Batch, PyTree]]
-    params: Any
-    function_state: Any
+    # Each of these three is an attribute in some subclasses and a property in others.
+    params: PyTree
+    function_state: PyTree
+    _normalizer: Any
     action_space: Space
     observation_preprocessor: Preprocessor
     action_preprocessor: Preprocessor
@@ -106,7 +108,12 @@ class ActionApproximator(Approximator, OfActions):
     """A network ``func(S, A, is_training)`` (type 1) or ``func(S, is_training)`` (type 2)."""
 
     def _build_for(
-        self, func: Any, env: Any, preprocessors: tuple[Any, Any], row: PyTree, random_seed: Any
+        self,
+        func: Callable[..., PyTree],
+        env: HasSpaces,
+        preprocessors: tuple[Preprocessor | None, Preprocessor | None],
+        row: PyTree,
+        random_seed: Seed,
     ) -> None:
         options = [("S", "A", "is_training"), ("S", "is_training")]
         self._modeltype = 1 + match_signature(func, options)
@@ -168,7 +175,11 @@ class ActionApproximator(Approximator, OfActions):
 
 
 def examples_for(
-    env: Any, preprocessors: tuple[Any, Any], row: PyTree, batch_size: int = 1, random_seed: Any = 0
+    env: HasSpaces,
+    preprocessors: tuple[Preprocessor | None, Preprocessor | None],
+    row: PyTree,
+    batch_size: int = 1,
+    random_seed: HostSeed = 0,
 ) -> ModelTypes:
     examples = Examples(batch_size, random_seed)
     observations, actions = space_of(env, "observation"), space_of(env, "action")
@@ -176,7 +187,7 @@ def examples_for(
     return examples.for_actions(S, actions, or_default(preprocessors[1], actions), row)
 
 
-def first_for_each_action(first: Callable[[Batch], Any], outputs: Batch) -> list[Any]:
+def first_for_each_action(first: Callable[[Batch], PyTree], outputs: Batch) -> list[PyTree]:
     """From outputs ``(B, n, ...)``, a list with ``first`` of the batch for each action."""
     outputs = outputs if is_traced(outputs) else jax.tree.map(np.asarray, outputs)
     n = jax.tree.leaves(outputs)[0].shape[1]

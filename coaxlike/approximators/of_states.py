@@ -20,18 +20,20 @@ from coaxlike.proba_dists.base import Distribution
 from coaxlike.typing import (
     Batch,
     HasSpaces,
+    HostSeed,
     Key,
     Observation,
     Params,
     Preprocessor,
     PyTree,
     Seed,
+    SpaceElement,
 )
 
 
 def build_on_states(
     f: Approximator,
-    func: Callable[..., Any],
+    func: Callable[..., PyTree],
     env: HasSpaces,
     preprocessor: Preprocessor | None,
     row: PyTree,
@@ -59,7 +61,11 @@ def read_output(f: Any, key: Key, S: Batch) -> Batch:
 
 
 def example_for(
-    env: Any, preprocessor: Any, row: PyTree, batch_size: int = 1, random_seed: Any = 0
+    env: HasSpaces,
+    preprocessor: Preprocessor | None,
+    row: PyTree,
+    batch_size: int = 1,
+    random_seed: HostSeed = 0,
 ) -> ExampleData:
     examples, space = Examples(batch_size, random_seed), space_of(env, "observation")
     return examples.for_states(examples.features(space, or_default(preprocessor, space)), row)
@@ -73,7 +79,7 @@ class StateDistribution(Seeded):
     _evaluate = evaluate
 
     @property
-    def _head(self) -> Any:
+    def _head(self) -> DistributionHead:
         return DistributionHead(self.proba_dist)
 
     def __call__(self, s: Observation, return_logp: bool = False) -> Any:
@@ -82,11 +88,11 @@ class StateDistribution(Seeded):
         x = self._head.first(X)
         return (x, logp) if return_logp else x
 
-    def mean(self, s: Observation) -> Any:
+    def mean(self, s: Observation) -> SpaceElement:
         """The mean for one observation. For a discrete action, that is the mode."""
         return self._head.first(self.batch_mean(s))
 
-    def mode(self, s: Observation) -> Any:
+    def mode(self, s: Observation) -> SpaceElement:
         """The mode for one observation. A tie is broken at random, anew after each draw."""
         return self._head.first(self.batch_mode(s))
 
@@ -117,7 +123,9 @@ class StateDistribution(Seeded):
         return read_output(self, self._peek_key(), S)
 
     @compiled
-    def sample_func(self, params: PyTree, state: PyTree, rng: Key, S: Batch) -> Any:
+    def sample_func(
+        self, params: PyTree, state: PyTree, rng: Key, S: Batch
+    ) -> tuple[Batch, jax.Array]:
         """Pure: differentiable variates for preprocessed input, and their log-probabilities."""
         first, second = draws.split(rng)
         dist_params, _ = self.function(params, state, first, S, False)
@@ -134,7 +142,7 @@ class StateDistribution(Seeded):
         return self.proba_dist.mode(self.function(params, state, rng, S, False)[0])
 
     @compiled(static=["return_logp"])
-    def _draw_first(self, s: Observation, return_logp: bool) -> tuple[Batch, Any]:
+    def _draw_first(self, s: Observation, return_logp: bool) -> tuple[Batch, jax.Array | None]:
         X, logP = self.batch(s, True)
         return X, logP[0] if return_logp else None
 

@@ -1,13 +1,12 @@
 """Policies: one with a network of its own, and two that follow an action-value function."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from gymnasium.spaces import Discrete
 
-from coaxlike.approximators.action_values import ActionValues, StochasticQ
+from coaxlike.approximators.action_values import ActionValues, Critic, StochasticQ
 from coaxlike.approximators.base import Approximator
 from coaxlike.approximators.examples import ExampleData
 from coaxlike.approximators.heads import as_distribution, per_action
@@ -19,7 +18,7 @@ from coaxlike.ops.spaces import space_of
 from coaxlike.ops.weights import greedy_weights
 from coaxlike.proba_dists import CategoricalDist, ProbaDist
 from coaxlike.proba_dists.base import Distribution
-from coaxlike.typing import Batch, Key, Preprocessor, PyTree
+from coaxlike.typing import Batch, HasSpaces, HostSeed, Key, Preprocessor, PyTree, Scalar, Seed
 
 
 class Policy(Approximator, StateDistribution):
@@ -45,11 +44,11 @@ class Policy(Approximator, StateDistribution):
 
     def __init__(
         self,
-        func: Callable[..., Any],
-        env: Any,
+        func: Callable[..., PyTree],
+        env: HasSpaces,
         observation_preprocessor: Preprocessor | None = None,
         proba_dist: Distribution | None = None,
-        random_seed: Any = None,
+        random_seed: Seed = None,
     ) -> None:
         self.action_space = space_of(env, "action")
         self.proba_dist = _over_actions(env, proba_dist)
@@ -58,11 +57,11 @@ class Policy(Approximator, StateDistribution):
     @classmethod
     def example_data(
         cls,
-        env: Any,
+        env: HasSpaces,
         observation_preprocessor: Preprocessor | None = None,
         proba_dist: Distribution | None = None,
         batch_size: int = 1,
-        random_seed: Any = None,
+        random_seed: HostSeed = None,
     ) -> ExampleData:
         """Made-up ``inputs`` and ``output`` of the forms that ``func`` gets and must return."""
         row = _over_actions(env, proba_dist).default_priors
@@ -73,7 +72,7 @@ class Policy(Approximator, StateDistribution):
         return self.batch(S, True)
 
 
-def _over_actions(env: Any, dist: Any) -> Distribution:
+def _over_actions(env: HasSpaces, dist: Distribution | None) -> Distribution:
     return ProbaDist(space_of(env, "action")) if dist is None else as_distribution(dist)
 
 
@@ -82,7 +81,7 @@ class ValueBasedPolicy(StateDistribution):
 
     _number: str  # the name of that number's field
 
-    def __init__(self, q: Any) -> None:
+    def __init__(self, q: Critic) -> None:
         if not isinstance(q, ActionValues | StochasticQ):
             raise TypeError(f"q must be an action-value function, got {type(q).__name__}")
         if not isinstance(q.action_space, Discrete):
@@ -140,7 +139,7 @@ class ValueBasedPolicy(StateDistribution):
         values = per_action(self.q._head.value, outputs)
         return {"logits": self._logits(values, params[self._number])}, state
 
-    def _logits(self, values: jax.Array, number: Any) -> jax.Array:
+    def _logits(self, values: jax.Array, number: Scalar) -> jax.Array:
         raise NotImplementedError
 
 
@@ -166,11 +165,11 @@ class EpsilonGreedy(ValueBasedPolicy):
     epsilon = InParams(0, 1)
     _number = "epsilon"
 
-    def __init__(self, q: Any, epsilon: float = 0.1) -> None:
+    def __init__(self, q: Critic, epsilon: float = 0.1) -> None:
         self.epsilon = epsilon
         super().__init__(q)
 
-    def _logits(self, values: jax.Array, number: Any) -> jax.Array:
+    def _logits(self, values: jax.Array, number: Scalar) -> jax.Array:
         uniform = greedy_weights(values != -jnp.inf)
         return jnp.log((1 - number) * greedy_weights(values) + number * uniform)
 
@@ -191,9 +190,9 @@ class BoltzmannPolicy(ValueBasedPolicy):
     temperature = InParams(1e-30)
     _number = "temperature"
 
-    def __init__(self, q: Any, temperature: float = 0.02) -> None:
+    def __init__(self, q: Critic, temperature: float = 0.02) -> None:
         self.temperature = temperature
         super().__init__(q)
 
-    def _logits(self, values: jax.Array, number: Any) -> jax.Array:
+    def _logits(self, values: jax.Array, number: Scalar) -> jax.Array:
         return values / number

@@ -15,7 +15,7 @@ from coaxlike.ops import draws
 from coaxlike.ops.batching import common_size
 from coaxlike.ops.spaces import check_space, map_space, space_of
 from coaxlike.proba_dists import ProbaDist
-from coaxlike.typing import Action, Batch, Key, Observation, PyTree
+from coaxlike.typing import Action, Batch, HasSpaces, Key, Observation, PyTree, Seed
 
 _FLAT_LOGVAR = 15.0
 
@@ -36,7 +36,7 @@ class RandomPolicy(Seeded):
     (True, -1.386)
     """
 
-    def __init__(self, env: Any, random_seed: Any = None) -> None:
+    def __init__(self, env: HasSpaces, random_seed: Seed = None) -> None:
         self.action_space = space_of(env, "action")
         check_space(self.action_space)
         self._seed(random_seed, "random policy")
@@ -72,32 +72,32 @@ class RandomPolicy(Seeded):
         return map_space(draw, self.action_space), sum(logPs, jnp.zeros(size))
 
 
-def _uniform(space: Any, key: Key, size: int) -> tuple[Batch, jax.Array]:
+def _uniform(space: Space, key: Key, size: int) -> tuple[Batch, jax.Array]:
     if not isinstance(space, Box):
         dist = ProbaDist(space)
         return dist._draw(jax.tree.map(lambda x: x.repeat(size, 0), dist.default_priors), key)
     dtype = jax.dtypes.canonicalize_dtype(space.dtype)
     is_whole = dtype.kind != "f"
-    below, above = space.bounded_below, space.bounded_above
-    low = np.where(below, space.low, 0).astype(np.float64)
-    high = np.where(above, space.high, 0).astype(np.float64) + is_whole
+    below, above = space.bounded_below[None], space.bounded_above[None]
+    least, most = space.low[None].astype(np.float64), space.high[None].astype(np.float64)
+    low, high = np.where(below, least, 0), np.where(above, most, 0) + is_whole
     U = draws.uniform(key, (size, *space.shape)) + 2.0**-24
     Z, E = jax.scipy.special.ndtri(U), -jnp.log(U)
     kinds = [below & above, below, above]
     A = jnp.select(kinds, [(1 - U) * low + U * high, low + E, high - E], Z)
     log_width = np.log(np.where(high > low, high - low, 1))
     logP = jnp.select(kinds, [-log_width, -E, -E], jax.scipy.stats.norm.logpdf(Z))
-    A = jnp.clip(jnp.floor(A) if is_whole else A, space.low.astype(float), space.high.astype(float))
+    A = jnp.clip(jnp.floor(A) if is_whole else A, least, most)
     return A.astype(dtype), logP.reshape(size, -1).sum(axis=1)
 
 
-def _as_member(space: Any, a: np.ndarray) -> Action:
+def _as_member(space: Space, a: np.ndarray) -> Action:
     if isinstance(space, Box):  # a 64-bit bound may have been rounded outwards on the device
         return np.asarray(np.clip(a.astype(space.dtype), space.low, space.high))
     return a.astype(space.dtype) if space.shape else int(a)
 
 
-def _flat_params(space: Any) -> PyTree:
+def _flat_params(space: Space) -> PyTree:
     if isinstance(space, Box):
         return {"mu": np.zeros(space.shape), "logvar": np.full(space.shape, _FLAT_LOGVAR)}
     return first_row(ProbaDist(space).default_priors)

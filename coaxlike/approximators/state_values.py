@@ -1,7 +1,6 @@
 """State-value functions."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 
@@ -9,6 +8,7 @@ from coaxlike.approximators.base import Approximator
 from coaxlike.approximators.examples import ExampleData
 from coaxlike.approximators.heads import (
     ScalarHead,
+    TransformLike,
     ValueDistributionHead,
     as_value_transform,
     first_row,
@@ -24,7 +24,16 @@ from coaxlike.approximators.of_states import (
 from coaxlike.core.methods import compiled
 from coaxlike.ops.arguments import as_count
 from coaxlike.proba_dists.base import ValueDistribution
-from coaxlike.typing import Batch, Observation, Preprocessor
+from coaxlike.typing import (
+    Array,
+    Batch,
+    HasSpaces,
+    HostSeed,
+    Observation,
+    Preprocessor,
+    PyTree,
+    Seed,
+)
 
 
 class V(Approximator):
@@ -51,11 +60,11 @@ class V(Approximator):
 
     def __init__(
         self,
-        func: Callable[..., Any],
-        env: Any,
+        func: Callable[..., PyTree],
+        env: HasSpaces,
         observation_preprocessor: Preprocessor | None = None,
-        value_transform: Any = None,
-        random_seed: Any = None,
+        value_transform: TransformLike = None,
+        random_seed: Seed = None,
     ) -> None:
         self.value_transform = as_value_transform(value_transform)
         build_on_states(self, func, env, observation_preprocessor, ScalarHead.row, random_seed)
@@ -63,10 +72,10 @@ class V(Approximator):
     @classmethod
     def example_data(
         cls,
-        env: Any,
+        env: HasSpaces,
         observation_preprocessor: Preprocessor | None = None,
         batch_size: int = 1,
-        random_seed: Any = None,
+        random_seed: HostSeed = None,
     ) -> ExampleData:
         """Made-up ``inputs`` and ``output`` of the forms that ``func`` gets and must return."""
         return example_for(env, observation_preprocessor, ScalarHead.row, batch_size, random_seed)
@@ -75,7 +84,7 @@ class V(Approximator):
     def _head(self) -> ScalarHead:
         return ScalarHead(self.value_transform)
 
-    def __call__(self, s: Observation) -> Any:
+    def __call__(self, s: Observation) -> Array:
         """The value of one observation, as a 0-d NumPy array."""
         return first_row(self.batch(s))
 
@@ -114,13 +123,13 @@ class StochasticV(Approximator, StateDistribution):
 
     def __init__(
         self,
-        func: Callable[..., Any],
-        env: Any,
+        func: Callable[..., PyTree],
+        env: HasSpaces,
         value_range: tuple[float, float] | None,
         num_bins: int = 51,
         observation_preprocessor: Preprocessor | None = None,
-        value_transform: Any = None,
-        random_seed: Any = None,
+        value_transform: TransformLike = None,
+        random_seed: Seed = None,
     ) -> None:
         self.value_transform = as_value_transform(value_transform)
         self.value_range, self._num_bins = value_range, as_count(num_bins, "num_bins")
@@ -130,13 +139,13 @@ class StochasticV(Approximator, StateDistribution):
     @classmethod
     def example_data(
         cls,
-        env: Any,
+        env: HasSpaces,
         value_range: tuple[float, float] | None,
         num_bins: int = 51,
         observation_preprocessor: Preprocessor | None = None,
-        value_transform: Any = None,
+        value_transform: TransformLike = None,
         batch_size: int = 1,
-        random_seed: Any = None,
+        random_seed: HostSeed = None,
     ) -> ExampleData:
         """Made-up ``inputs`` and ``output`` of the forms that ``func`` gets and must return."""
         row = value_distribution(value_range, num_bins, value_transform).default_priors

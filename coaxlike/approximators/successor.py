@@ -1,8 +1,8 @@
 """An action-value function made of a state-value function and a model."""
 
 from collections.abc import Callable
-from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Discrete
@@ -19,7 +19,7 @@ from coaxlike.normalizers import ObservationNormalizer
 from coaxlike.ops import draws
 from coaxlike.ops.weights import masked_sum
 from coaxlike.proba_dists.base import Distribution
-from coaxlike.typing import Batch, Key, PyTree
+from coaxlike.typing import Array, Batch, Key, PyTree
 
 
 class SuccessorStateQ(ActionValues):
@@ -50,12 +50,12 @@ class SuccessorStateQ(ActionValues):
 
     def __init__(
         self,
-        v: Any,
-        p: Any,
-        r: Any,
+        v: V | StochasticV,
+        p: TransitionModel | StochasticTransitionModel,
+        r: Q | StochasticQ,
         gamma: float = 0.9,
         *,
-        is_terminal: Callable[[Batch], Any] | None = None,
+        is_terminal: Callable[[Batch], Array] | None = None,
     ) -> None:
         for name, part, kinds in (
             ("v", v, (V, StochasticV)),
@@ -141,20 +141,22 @@ class SuccessorStateQ(ActionValues):
         total = ScalarHead(None).backup(values, params["gamma"], self.r._head.value(rewards))
         return self.value_transform.transform_func(total), new
 
-    def _successors(self, output: Batch, key: Key) -> tuple[Batch, Callable[[], Batch], Any]:
+    def _successors(
+        self, output: Batch, key: Key
+    ) -> tuple[Batch, Callable[[], Batch], jax.Array | None]:
         """Where to evaluate ``v``: its inputs, the observations, and their weights if any."""
         space, for_v = self.observation_space, self.v.observation_preprocessor
-        is_stochastic = isinstance(self.p, StochasticTransitionModel)
-        X = self.p.proba_dist.mean(output) if is_stochastic else output
+        dist = self.p.proba_dist if isinstance(self.p, StochasticTransitionModel) else None
+        X = output if dist is None else dist.mean(output)
 
         def members() -> Batch:
             return postprocess(self.observation_postprocessor, key, X)
 
-        if is_stochastic and isinstance(space, Discrete):
+        if dist is not None and isinstance(space, Discrete):
             every = np.arange(space.n) + space.start
             return for_v(key, every), lambda: every, X
-        if is_stochastic:
-            return variates_as_features(self.p.proba_dist, X, space, for_v, key), members, None
+        if dist is not None:
+            return variates_as_features(dist, X, space, for_v, key), members, None
         if agree(space, for_v, self.p.observation_preprocessor):
             return X, members, None
         return for_v(key, members()), members, None

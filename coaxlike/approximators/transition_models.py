@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from coaxlike._base.checks import is_eager
 from coaxlike.approximators.action_distributions import ActionDistribution
@@ -19,7 +18,17 @@ from coaxlike.ops import draws
 from coaxlike.ops.spaces import space_of
 from coaxlike.proba_dists import ProbaDist
 from coaxlike.proba_dists.base import Distribution
-from coaxlike.typing import Action, Batch, Key, Observation, Preprocessor
+from coaxlike.typing import (
+    Action,
+    Batch,
+    HasSpaces,
+    HostSeed,
+    Key,
+    Observation,
+    Preprocessor,
+    PyTree,
+    Seed,
+)
 
 
 class TransitionModel(ActionApproximator):
@@ -48,12 +57,12 @@ class TransitionModel(ActionApproximator):
 
     def __init__(
         self,
-        func: Callable[..., Any],
-        env: Any,
+        func: Callable[..., PyTree],
+        env: HasSpaces,
         observation_preprocessor: Preprocessor | None = None,
-        observation_postprocessor: Callable[..., Any] | None = None,
+        observation_postprocessor: Callable[..., Batch] | None = None,
         action_preprocessor: Preprocessor | None = None,
-        random_seed: Any = None,
+        random_seed: Seed = None,
     ) -> None:
         if observation_preprocessor is None or observation_postprocessor is None:
             dist = ProbaDist(space_of(env, "observation"))
@@ -67,11 +76,11 @@ class TransitionModel(ActionApproximator):
     @classmethod
     def example_data(
         cls,
-        env: Any,
+        env: HasSpaces,
         observation_preprocessor: Preprocessor | None = None,
         action_preprocessor: Preprocessor | None = None,
         batch_size: int = 1,
-        random_seed: Any = None,
+        random_seed: HostSeed = None,
     ) -> ModelTypes:
         """Made-up inputs and outputs for a ``func`` of ``type1`` and of ``type2``."""
         space = space_of(env, "observation")
@@ -79,7 +88,7 @@ class TransitionModel(ActionApproximator):
         row = Examples().features(space, preprocessor)
         return examples_for(env, (preprocessor, action_preprocessor), row, batch_size, random_seed)
 
-    def __call__(self, s: Observation, a: Action = None) -> Any:
+    def __call__(self, s: Observation, a: Action = None) -> Observation | list[Observation]:
         """The next observation or, without an action, a list with that for each action."""
         first: Callable[[Batch], Observation]
         dist = getattr(self.observation_postprocessor, "__self__", None)
@@ -129,12 +138,12 @@ class StochasticTransitionModel(ActionDistribution):
 
     def __init__(
         self,
-        func: Callable[..., Any],
-        env: Any,
+        func: Callable[..., PyTree],
+        env: HasSpaces,
         observation_preprocessor: Preprocessor | None = None,
         action_preprocessor: Preprocessor | None = None,
         proba_dist: Distribution | None = None,
-        random_seed: Any = None,
+        random_seed: Seed = None,
     ) -> None:
         self.proba_dist = dist = _over_observations(env, proba_dist)
         preprocessors = observation_preprocessor or dist.preprocess_variate, action_preprocessor
@@ -143,11 +152,11 @@ class StochasticTransitionModel(ActionDistribution):
     @classmethod
     def example_data(
         cls,
-        env: Any,
+        env: HasSpaces,
         action_preprocessor: Preprocessor | None = None,
         proba_dist: Distribution | None = None,
         batch_size: int = 1,
-        random_seed: Any = None,
+        random_seed: HostSeed = None,
     ) -> ModelTypes:
         """Made-up inputs and outputs for a ``func`` of ``type1`` and of ``type2``."""
         dist = _over_observations(env, proba_dist)
@@ -155,10 +164,10 @@ class StochasticTransitionModel(ActionDistribution):
         return examples_for(env, preprocessors, DistributionHead(dist).row, batch_size, random_seed)
 
     @property
-    def observation_postprocessor(self) -> Callable[..., Any]:
+    def observation_postprocessor(self) -> Callable[..., Batch]:
         """``proba_dist.postprocess_variate``."""
         return self.proba_dist.postprocess_variate
 
 
-def _over_observations(env: Any, dist: Any) -> Distribution:
+def _over_observations(env: HasSpaces, dist: Distribution | None) -> Distribution:
     return ProbaDist(space_of(env, "observation")) if dist is None else as_distribution(dist)

@@ -1,9 +1,11 @@
 """``params`` of the functions that have no weights of their own, in which an edit takes effect."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from coaxlike.core.component import Component
 from coaxlike.core.fields import Number
+from coaxlike.typing import PyTree
 
 
 class InParams(Number):
@@ -18,7 +20,7 @@ class InParams(Number):
         return super()._read(component, name)
 
 
-def watched(component: Component, number: str, items: dict[str, Any]) -> dict[str, Any]:
+def watched(component: Component, number: str, items: dict[str, PyTree]) -> dict[str, PyTree]:
     """A dict of the items, whose edits are applied at the next use of the component's number."""
     given, old = component._derived.get(number, (None, {}))
     if given is None or not _same(old, items):
@@ -26,5 +28,5 @@ def watched(component: Component, number: str, items: dict[str, Any]) -> dict[st
     return given
 
 
-def _same(first: dict[str, Any], second: dict[str, Any]) -> bool:
+def _same(first: Mapping[str, object], second: Mapping[str, object]) -> bool:
     return first.keys() == second.keys() and all(first[k] is second[k] for k in first)

@@ -14,6 +14,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import DTypeLike
 
 from coaxlike._io.atomic import atomic_write
 from coaxlike._io.blocks import aligned_zeros, blocks, num_bytes
@@ -59,7 +60,7 @@ class Stored:
         row = self.shape[1:]
         return self._read(start * num_bytes(row, self.dtype), (stop - start, *row))
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return self._read(0, self.shape)
 
     def _read(self, start: int, shape: tuple[int, ...]) -> np.ndarray:
@@ -77,7 +78,10 @@ class Opened(NamedTuple):
 
 
 def write_arrays(
-    path: FilePath, arrays: Mapping[str, Any], kinds: Mapping[str, str], notes: Mapping[str, Any]
+    path: FilePath,
+    arrays: Mapping[str, np.ndarray],
+    kinds: Mapping[str, str],
+    notes: Mapping[str, object],
 ) -> None:
     """Replace a file in one step. An array needs only what :mod:`coaxlike._io.blocks` does."""
     names = sorted(arrays, key=lambda name: -arrays[name].dtype.itemsize)  # keeps each aligned
@@ -96,7 +100,9 @@ def write_arrays(
         file.write(checksum.hexdigest().encode())
 
 
-def _header(arrays: Mapping[str, Any], kinds: Mapping[str, str], notes: Mapping[str, Any]) -> bytes:
+def _header(
+    arrays: Mapping[str, np.ndarray], kinds: Mapping[str, str], notes: Mapping[str, object]
+) -> bytes:
     metadata = {"format": _FORMAT, "version": str(VERSION), "sha256": _BLANK_CHECKSUM}
     header: dict[str, Any] = {
         "__metadata__": {**metadata, "kinds": json.dumps(kinds), "notes": json.dumps(notes)}
@@ -172,7 +178,9 @@ def _read_start(file: BinaryIO, size: int) -> bytes:
     return start + file.read(max(length - 1, 0))
 
 
-def _table(file: BinaryIO, header: Any, metadata: Any, start: int, size: int) -> dict[str, Stored]:
+def _table(
+    file: BinaryIO, header: Any, metadata: Mapping[str, str], start: int, size: int
+) -> dict[str, Stored]:
     arrays, kinds, end = {}, json.loads(metadata["kinds"]), 0
     for name, entry in header.items():
         shape, dtype = tuple(entry["shape"]), _DTYPES[entry["dtype"]]

@@ -7,13 +7,14 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from coaxlike.checkpoint.container import BadFileError, FilePath, Opened, open_arrays
 from coaxlike.checkpoint.parts import Parts
 from coaxlike.checkpoint.restoring import restore
 from coaxlike.checkpoint.trees import refuse_trace, save
 from coaxlike.ops.arguments import as_count
+from coaxlike.typing import PyTree
 
 T = TypeVar("T")
 
@@ -21,7 +22,7 @@ _CHECKPOINT = re.compile(r"step_([0-9]+)\.safetensors")
 _DRAFT = "." + "[0-9a-f]" * 32 + ".tmp"  # as atomic_write names them
 
 
-def save_numbered(folder: FilePath, agent: Any, step: int, *, keep: int = 3) -> Path:
+def save_numbered(folder: FilePath, agent: PyTree, step: int, *, keep: int = 3) -> Path:
     """Save as ``step_0000001000.safetensors`` or the like, and then delete older checkpoints.
 
     Args:

@@ -13,6 +13,7 @@ import numpy as np
 from coaxlike._base.hosts import on_host
 from coaxlike.checkpoint.container import Stored
 from coaxlike.interop.leaves import is_key
+from coaxlike.typing import Array
 
 _PYTHON = (bool, int, float)
 _KEY = "key:"
@@ -30,7 +31,7 @@ def encode(name: str, leaf: Any) -> tuple[np.ndarray, str]:
     raise TypeError(f"cannot save {name}: expected an array or a number, got {type(leaf).__name__}")
 
 
-def decode(stored: Stored) -> Any:
+def decode(stored: Stored) -> Array | np.generic | complex:
     array, kind = np.asarray(stored), stored.kind
     if kind.startswith(_KEY):
         return jax.random.wrap_key_data(jnp.asarray(array), impl=kind.removeprefix(_KEY))
@@ -65,11 +66,11 @@ def check_fits(name: str, stored: Stored, like: Any) -> None:
         raise ValueError(f"{name} has dtype {dtype} in the file and {expected} in the template")
 
 
-def _in_jax(dtype: np.dtype) -> Any:
+def _in_jax(dtype: np.dtype) -> np.dtype:
     return jax.dtypes.canonicalize_dtype(dtype if dtype.isnative else dtype.newbyteorder())
 
 
-def placed(leaf: Any, like: Any) -> Any:
+def placed(leaf: object, like: object) -> object:
     """A JAX array on the devices of a template's, if that one was put somewhere on purpose."""
     if not (isinstance(leaf, jax.Array) and isinstance(like, jax.Array) and like.committed):
         return leaf

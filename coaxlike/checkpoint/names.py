@@ -4,20 +4,24 @@ import ast
 import difflib
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TypeVar
+
+from coaxlike.typing import PyTree
+
+T = TypeVar("T")
 
 _STEP = re.compile(r"""\.?([^.\[]+)|\[('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\]]*)\]""")
 
 
-def under(prefix: str, named: Mapping[str, Any]) -> dict[str, Any]:
+def under(prefix: str, named: Mapping[str, T]) -> dict[str, T]:
     """The items at or below a path, by the rest of their names."""
     rests = {name[len(prefix) :]: x for name, x in named.items() if name.startswith(prefix)}
     return {k.removeprefix("."): x for k, x in rests.items() if not prefix or k[:1] in ".["}
 
 
-def nest(named: Mapping[str, Any]) -> Any:
+def nest(named: Mapping[str, object]) -> PyTree:
     """Nested dicts, keyed by the steps of the names."""
-    root: dict[Any, Any] = {}
+    root: dict[object, PyTree] = {}
     for name, value in named.items():
         keys = ["root", *(attribute or _literal(key) for attribute, key in _STEP.findall(name))]
         level = root
@@ -27,7 +31,7 @@ def nest(named: Mapping[str, Any]) -> Any:
     return root.get("root", {})
 
 
-def _literal(text: str) -> Any:
+def _literal(text: str) -> object:
     try:
         return ast.literal_eval(text)
     except (SyntaxError, ValueError):

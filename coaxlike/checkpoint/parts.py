@@ -27,7 +27,7 @@ class Field(NamedTuple):
     def read(self) -> PyTree:
         return self.kind._read(self.component, self.name)
 
-    def map(self, function: Callable[[str, Any], Any], value: PyTree) -> PyTree:
+    def map(self, function: Callable[[str, object], object], value: PyTree) -> PyTree:
         """``function(name, leaf)`` over a value of this field."""
         return jax.tree.map_with_path(
             lambda key, x: function(paths.extend(self.path, key), x), value
@@ -93,7 +93,7 @@ class Parts:
         return [*inside, *self.loose]
 
     def rebuilt(
-        self, for_field: Callable[[Field], PyTree], for_loose: Callable[[str, Any], Any]
+        self, for_field: Callable[[Field], PyTree], for_loose: Callable[[str, object], object]
     ) -> "Parts":
         """A new tree with the same sharing. Its private components are yet to be replaced."""
         new = {(id(f.component), f.name): for_field(f) for f in self.fields}

@@ -1,7 +1,6 @@
 """Gives a template, or a new object like it, the values of an open file."""
 
 import os
-from typing import Any
 
 from coaxlike._rows.contents import Contents
 from coaxlike.checkpoint import leaves, names
@@ -39,7 +38,7 @@ def _checked_twin(template: Parts, arrays: dict[str, Stored]) -> tuple[Parts, di
     """A new object with all but its device replay, and the contents to fill that from."""
     _check_paths(template, arrays)
 
-    def for_leaf(name: str, like: Any) -> Any:
+    def for_leaf(name: str, like: object) -> object:
         return leaves.placed(leaves.decode(arrays[name]), like)
 
     def for_field(field: Field) -> PyTree:

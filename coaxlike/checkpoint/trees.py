@@ -4,7 +4,7 @@ import os
 import warnings
 from collections import deque
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -19,13 +19,14 @@ from coaxlike.core.agent import Agent
 from coaxlike.core.paths import join
 from coaxlike.core.storage import borrowed
 from coaxlike.errors import TraceError
+from coaxlike.typing import Array, PyTree
 
 T = TypeVar("T")
 
 _NUMBER = int | float | np.generic | np.ndarray | jax.Array
 
 
-def save(path: FilePath, agent: Any, *, seeds: Mapping[str, Any] | None = None) -> None:
+def save(path: FilePath, agent: PyTree, *, seeds: Mapping[str, Array] | None = None) -> None:
     """Write all that is traced in an agent, and what its tracers and buffers hold, to one file.
 
     The file takes the place of an old one only when it is whole and on the disk. Static attributes,
@@ -51,7 +52,9 @@ def save(path: FilePath, agent: Any, *, seeds: Mapping[str, Any] | None = None) 
     write(path, parts, seeds or {}, {})
 
 
-def write(path: FilePath, parts: Parts, seeds: Mapping[str, Any], notes: dict[str, Any]) -> None:
+def write(
+    path: FilePath, parts: Parts, seeds: Mapping[str, Array], notes: Mapping[str, object]
+) -> None:
     named = parts.leaves() + [(f"{SEEDS}[{k!r}]", np.asarray(x)) for k, x in seeds.items()]
     arrays, kinds = {}, {}
     for name, leaf in named:
@@ -112,7 +115,7 @@ def load(path: FilePath, like: T, *, new_episodes: bool = False) -> T:
         return restore(path, file, Parts(like), in_place=False, new_episodes=new_episodes)
 
 
-def read(path: FilePath, name: str = "") -> Any:
+def read(path: FilePath, name: str = "") -> PyTree:
     """Read part of a checkpoint, such as one network's weights, with no template.
 
     Args:

@@ -35,7 +35,7 @@ def content_hash(pytree: PyTree) -> str:
     return digest.hexdigest()
 
 
-def _pieces(node: PyTree, path: tuple[Any, ...]) -> Iterator[Any]:
+def _pieces(node: PyTree, path: jax.tree_util.KeyPath) -> Iterator[Any]:
     structure: Any
     children, structure = jax.tree.flatten_with_path(node, is_leaf=lambda x: x is not node)
     if structure.node_data() is None:
@@ -47,7 +47,7 @@ def _pieces(node: PyTree, path: tuple[Any, ...]) -> Iterator[Any]:
         yield from _pieces(child, path + key)
 
 
-def _static(value: Any) -> str:
+def _static(value: object) -> str:
     """A node's static data, less whatever could print an address."""
     if isinstance(value, tuple | list):
         return f"({','.join(map(_static, value))})"

@@ -1,7 +1,7 @@
 """Moves one array between NumPy, JAX and PyTorch, sharing its memory where the libraries can."""
 
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -13,17 +13,22 @@ from coaxlike.errors import TraceError
 from coaxlike.ops.arguments import is_numeric
 from coaxlike.ops.keys import is_key
 
+if TYPE_CHECKING:
+    import torch
 
-def is_tensor(x: Any) -> bool:
+Placement: TypeAlias = jax.Device | jax.sharding.Sharding | None
+
+
+def is_tensor(x: object) -> bool:
     torch = sys.modules.get("torch")  # no tensor can exist before torch is imported
     return torch is not None and isinstance(x, torch.Tensor)
 
 
-def is_array(x: Any) -> bool:
+def is_array(x: object) -> bool:
     return isinstance(x, np.ndarray | np.generic | jax.Array) or is_tensor(x)
 
 
-def is_writable(x: Any) -> bool:
+def is_writable(x: object) -> bool:
     """Whether an array's memory can change. PyTorch has no read-only tensors."""
     return is_tensor(x) or (isinstance(x, np.ndarray) and not is_frozen(x))
 
@@ -40,7 +45,7 @@ def shares_memory(x: Any, result: Any) -> bool:
     return x is result or 0 in x.shape or _address(x) == _address(result)
 
 
-def _address(x: Any) -> Any:
+def _address(x: Any) -> object:
     if isinstance(x, jax.Array):
         return x.addressable_data(0).unsafe_buffer_pointer() if x.is_fully_replicated else object()
     return x.data_ptr() if is_tensor(x) else np.asarray(x).ctypes.data
@@ -59,7 +64,7 @@ def as_numpy(x: Any, dtype: str | None = None) -> np.ndarray:
     return np.asarray(x, dtype)
 
 
-def as_jax(x: Any, dtype: str | None, device: Any) -> jax.Array:
+def as_jax(x: Any, dtype: str | None, device: Placement) -> jax.Array:
     if dtype is not None and jax.dtypes.canonicalize_dtype(dtype).name != dtype:
         raise ValueError(f"JAX has no {dtype} unless jax_enable_x64 is set")
     if is_tensor(x) and x.device.type != "cpu":
@@ -72,7 +77,9 @@ def as_jax(x: Any, dtype: str | None, device: Any) -> jax.Array:
     return x if device is None else jax.device_put(x, device, may_alias=True)
 
 
-def as_torch(x: Any, dtype: str | None, device: Any) -> Any:
+def as_torch(
+    x: Any, dtype: str | None, device: "torch.device | str | int | None"
+) -> "torch.Tensor":
     torch = import_extra("torch", "torch")
     if _exports_dlpack(x):
         x = torch.from_dlpack(x)
@@ -85,7 +92,7 @@ def as_torch(x: Any, dtype: str | None, device: Any) -> Any:
     return x.detach().to(device=device, dtype=dtype and getattr(torch, dtype))
 
 
-def _exports_dlpack(x: Any) -> bool:
+def _exports_dlpack(x: object) -> bool:
     if not isinstance(x, jax.Array) or isinstance(x, jax.core.Tracer) or is_key(x):
         return False
     return [device.platform for device in x.devices()] in (["cpu"], ["gpu"])

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import DTypeLike
 
 from coaxlike._base.extras import import_extra
 from coaxlike.interop.leaves import (
+    Placement,
     as_jax,
     as_numpy,
     as_torch,
@@ -20,8 +22,15 @@ from coaxlike.interop.leaves import (
 )
 from coaxlike.typing import PyTree
 
+if TYPE_CHECKING:
+    import torch
 
-def to_numpy(pytree: PyTree, *, dtype: Any = None, copy: bool | None = None) -> PyTree:
+T = TypeVar("T")
+#: One dtype for all leaves, or new dtypes by old ones.
+DTypes: TypeAlias = "DTypeLike | torch.dtype | Mapping[Any, DTypeLike | torch.dtype] | None"
+
+
+def to_numpy(pytree: PyTree, *, dtype: DTypes = None, copy: bool | None = None) -> PyTree:
     """A pytree with NumPy arrays. One that shares a JAX array's memory is read-only.
 
     >>> import jax.numpy as jnp
@@ -29,7 +38,7 @@ def to_numpy(pytree: PyTree, *, dtype: Any = None, copy: bool | None = None) -> 
     {'a': array([0, 1], dtype=int32), 'r': array([1.])}
     """
 
-    def convert(x: Any, dtype: str | None) -> np.ndarray:
+    def convert(x: object, dtype: str | None) -> np.ndarray:
         array = as_numpy(x, dtype)
         # JAX keeps the read-only copy that it makes of an array on an accelerator.
         needs_own = copy and (not array.flags.writeable or shares_memory(x, array))
@@ -39,7 +48,7 @@ def to_numpy(pytree: PyTree, *, dtype: Any = None, copy: bool | None = None) -> 
 
 
 def to_jax(
-    pytree: PyTree, *, dtype: Any = None, device: Any = None, copy: bool | None = None
+    pytree: PyTree, *, dtype: DTypes = None, device: Placement = None, copy: bool | None = None
 ) -> PyTree:
     """A pytree with JAX arrays, on a ``jax.Device`` or a sharding if one is given.
 
@@ -51,7 +60,7 @@ def to_jax(
     {'a': Array([0, 1], dtype=int32), 'name': 'run'}
     """
 
-    def convert(x: Any, dtype: str | None) -> jax.Array:
+    def convert(x: object, dtype: str | None) -> jax.Array:
         array = as_jax(x, dtype, device)
         if copy or (copy is None and is_writable(x) and shares_memory(x, array)):
             array = jnp.copy(array)
@@ -62,7 +71,11 @@ def to_jax(
 
 
 def to_torch(
-    pytree: PyTree, *, dtype: Any = None, device: Any = None, copy: bool | None = None
+    pytree: PyTree,
+    *,
+    dtype: DTypes = None,
+    device: "torch.device | str | int | None" = None,
+    copy: bool | None = None,
 ) -> PyTree:
     """A pytree with PyTorch tensors, on a ``torch.device`` if one is given. Needs PyTorch.
 
@@ -73,7 +86,7 @@ def to_torch(
     """
     import_extra("torch", "torch")
 
-    def convert(x: Any, dtype: str | None) -> Any:
+    def convert(x: object, dtype: str | None) -> "torch.Tensor":
         tensor = as_torch(x, dtype, device)
         needs_own = copy or (copy is None and not is_writable(x))
         return tensor.clone() if needs_own and shares_memory(x, tensor) else tensor
@@ -81,7 +94,9 @@ def to_torch(
     return _convert(convert, pytree, dtype, copy)
 
 
-def _convert(convert: Callable[..., Any], pytree: PyTree, dtype: Any, copy: Any) -> PyTree:
+def _convert(
+    convert: Callable[..., object], pytree: PyTree, dtype: DTypes, copy: bool | None
+) -> PyTree:
     if not isinstance(copy, bool | None):
         raise TypeError(f"copy must be None, True or False, got {copy!r}")
     renamed, default = {}, None
@@ -90,7 +105,7 @@ def _convert(convert: Callable[..., Any], pytree: PyTree, dtype: Any, copy: Any)
     elif dtype is not None:
         default = dtype_name(dtype)
 
-    def convert_leaf(x: Any) -> Any:
+    def convert_leaf(x: Any) -> object:
         if not is_array(x):
             return x
         result = convert(x, renamed.get(dtype_name(x.dtype), default))
@@ -104,7 +119,9 @@ def _convert(convert: Callable[..., Any], pytree: PyTree, dtype: Any, copy: Any)
     return jax.tree.map_with_path(partial(naming_the_leaf, convert_leaf), pytree)
 
 
-def naming_the_leaf(function: Callable[[Any], Any], path: Any, leaf: Any) -> Any:
+def naming_the_leaf(
+    function: Callable[[object], T], path: jax.tree_util.KeyPath, leaf: object
+) -> T:
     try:
         return function(leaf)
     except (TypeError, ValueError) as error:

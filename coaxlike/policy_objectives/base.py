@@ -3,11 +3,12 @@
 import functools
 import warnings
 from collections.abc import Hashable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from coaxlike._base.checks import is_eager
 from coaxlike._base.transitions import TransitionBatch
@@ -19,7 +20,10 @@ from coaxlike.ops import draws
 from coaxlike.ops.arguments import as_array
 from coaxlike.ops.weights import weighted_mean
 from coaxlike.regularizers.penalties import Regularizer
-from coaxlike.typing import Key, Metrics, PyTree
+from coaxlike.typing import Array, ArrayLike, Key, Metrics, Params, PyTree
+
+#: The policy's output, the log-probabilities of the batch's actions if it has any, the new state.
+Forward: TypeAlias = tuple[PyTree, Any, PyTree]
 
 
 class PolicyObjective(Learner):
@@ -57,7 +61,7 @@ class PolicyObjective(Learner):
     def __init__(
         self,
         pi: Policy,
-        optimizer: Any = None,
+        optimizer: optax.GradientTransformation | None = None,
         regularizer: Regularizer | None = None,
         *,
         axis_name: Hashable = None,
@@ -68,7 +72,7 @@ class PolicyObjective(Learner):
         self._start(optimizer, axis_name)
 
     @property
-    def hyperparams(self) -> dict[str, Any]:
+    def hyperparams(self) -> dict[str, PyTree]:
         """What :meth:`objective_func` needs besides the policy. It may change between calls."""
         return {"regularizer": {} if self.regularizer is None else self.regularizer.hyperparams}
 
@@ -76,11 +80,11 @@ class PolicyObjective(Learner):
         self,
         params: PyTree,
         state: PyTree,
-        hyperparams: dict[str, Any],
+        hyperparams: dict[str, PyTree],
         rng: Key,
         transition_batch: TransitionBatch,
-        Adv: Any,
-    ) -> tuple[jax.Array, tuple[PyTree, Any, PyTree]]:
+        Adv: Array | None,
+    ) -> tuple[jax.Array, Forward]:
         """Pure: the number to maximise.
 
         Returns:
@@ -89,7 +93,7 @@ class PolicyObjective(Learner):
         """
         raise NotImplementedError(f"{type(self).__name__} must define objective_func")
 
-    def update(self, transition_batch: TransitionBatch, Adv: Any) -> Metrics:
+    def update(self, transition_batch: TransitionBatch, Adv: ArrayLike | None) -> Metrics:
         """Take one gradient step.
 
         Args:
@@ -116,7 +120,7 @@ class PolicyObjective(Learner):
 
     @half
     def grads_and_metrics(
-        self, transition_batch: TransitionBatch, Adv: Any
+        self, transition_batch: TransitionBatch, Adv: ArrayLike | None
     ) -> tuple[PyTree, PyTree, Metrics]:
         """The first half of :meth:`update`. Gives ``(grads, function_state, metrics)``."""
         return self._gradients(transition_batch, Adv)[:3]
@@ -125,7 +129,9 @@ class PolicyObjective(Learner):
     def _trained(self) -> Policy:
         return self.pi
 
-    def _loss(self, params: PyTree, key: Key, batch: TransitionBatch, *args: Any) -> Any:
+    def _loss(
+        self, params: PyTree, key: Key, batch: TransitionBatch, *args: jax.typing.ArrayLike | None
+    ) -> tuple[jax.Array, tuple[Params, Metrics, None]]:
         Adv = None if args[0] is None else jnp.asarray(args[0])
         if Adv is not None and Adv.shape != batch.W.shape:
             raise ValueError(f"Adv must have shape {batch.W.shape}, as Rn has, got {Adv.shape}")
@@ -157,7 +163,7 @@ class PolicyObjective(Learner):
         key: Key,
         batch: TransitionBatch,
         as_when_acting: bool = False,
-    ) -> tuple[PyTree, Any, PyTree]:
+    ) -> Forward:
         """The second part of what :meth:`objective_func` returns."""
         first, second = draws.split(key)
         dist = self.pi.proba_dist

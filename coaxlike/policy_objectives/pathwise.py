@@ -2,14 +2,14 @@
 
 import warnings
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 from gymnasium.spaces import Discrete
 
 from coaxlike._base.transitions import TransitionBatch
-from coaxlike.approximators.action_values import check_critic
+from coaxlike.approximators.action_values import Critic, check_critic
 from coaxlike.approximators.heads import per_action
 from coaxlike.approximators.policies import Policy
 from coaxlike.core.methods import compiled
@@ -18,25 +18,27 @@ from coaxlike.learners.base import half
 from coaxlike.ops import draws
 from coaxlike.ops.spaces import map_space
 from coaxlike.ops.weights import masked_sum, weighted_mean
-from coaxlike.policy_objectives.base import PolicyObjective
+from coaxlike.policy_objectives.base import Forward, PolicyObjective
 from coaxlike.regularizers import Regularizer
-from coaxlike.regularizers.temperature import HasTemperature, sample_with_entropy
-from coaxlike.typing import Batch, Key, Metrics, PyTree
+from coaxlike.regularizers.temperature import HasTemperature, Temperature, sample_with_entropy
+from coaxlike.typing import Array, ArrayLike, Batch, Key, Metrics, PyTree, Scalar
 
 
 class _CriticObjective(PolicyObjective):
-    def update(self, transition_batch: TransitionBatch, Adv: Any = None) -> Metrics:
+    def update(self, transition_batch: TransitionBatch, Adv: ArrayLike | None = None) -> Metrics:
         """As :meth:`PolicyObjective.update`. ``Adv`` is not used."""
         return super().update(transition_batch, Adv)
 
     @half
     def grads_and_metrics(
-        self, transition_batch: TransitionBatch, Adv: Any = None
+        self, transition_batch: TransitionBatch, Adv: ArrayLike | None = None
     ) -> tuple[PyTree, PyTree, Metrics]:
         """The first half of :meth:`update`. Gives ``(grads, function_state, metrics)``."""
         return super().grads_and_metrics(transition_batch, Adv)
 
-    def _value(self, q: Any, params: PyTree, state: PyTree, key: Key, S: Batch, X: Batch) -> Any:
+    def _value(
+        self, q: Critic, params: PyTree, state: PyTree, key: Key, S: Batch, X: Batch
+    ) -> jax.Array:
         """A critic's expected returns for the policy's variates or, without them, all actions."""
         dist = self.pi.proba_dist
         if X is None:
@@ -48,7 +50,7 @@ class _CriticObjective(PolicyObjective):
         return q._head.value(q._evaluate(params, state, key, S, X, dist=dist)[0])
 
 
-def _checked_critic(name: str, q: Any, pi: Policy) -> Any:
+def _checked_critic(name: str, q: Critic, pi: Policy) -> Critic:
     check_kind("pi", pi, Policy, "a Policy")
     space = pi.action_space
     check_critic(name, q, space)
@@ -95,8 +97,8 @@ class DeterministicPG(_CriticObjective):
     def __init__(
         self,
         pi: Policy,
-        q_targ: Any,
-        optimizer: Any = None,
+        q_targ: Critic,
+        optimizer: optax.GradientTransformation | None = None,
         regularizer: Regularizer | None = None,
         *,
         axis_name: Hashable = None,
@@ -105,7 +107,7 @@ class DeterministicPG(_CriticObjective):
         super().__init__(pi, optimizer, regularizer, axis_name=axis_name)
 
     @property
-    def hyperparams(self) -> dict[str, Any]:
+    def hyperparams(self) -> dict[str, PyTree]:
         critic = {"params": self.q_targ.params, "function_state": self.q_targ.function_state}
         return {**super().hyperparams, "q": critic}
 
@@ -114,11 +116,11 @@ class DeterministicPG(_CriticObjective):
         self,
         params: PyTree,
         state: PyTree,
-        hyperparams: dict[str, Any],
+        hyperparams: dict[str, PyTree],
         rng: Key,
         transition_batch: TransitionBatch,
-        Adv: Any,
-    ) -> Any:
+        Adv: Array | None,
+    ) -> tuple[jax.Array, Forward]:
         batch, critic, keys = transition_batch, hyperparams["q"], draws.split(rng)
         dist_params, _, _ = aux = self._forward(params, state, keys[0], batch)
         X = self.pi.proba_dist.mode(dist_params)
@@ -158,11 +160,11 @@ class SoftPG(_CriticObjective, HasTemperature):
     def __init__(
         self,
         pi: Policy,
-        q_targ_list: Sequence[Any],
-        optimizer: Any = None,
+        q_targ_list: Sequence[Critic],
+        optimizer: optax.GradientTransformation | None = None,
         regularizer: Regularizer | None = None,
         *,
-        temperature: Any = None,
+        temperature: Scalar | Temperature | None = None,
         axis_name: Hashable = None,
     ) -> None:
         check_kind("q_targ_list", q_targ_list, list | tuple, "a list of action-value functions")
@@ -173,7 +175,7 @@ class SoftPG(_CriticObjective, HasTemperature):
         super().__init__(pi, optimizer, regularizer, axis_name=axis_name)
 
     @property
-    def hyperparams(self) -> dict[str, Any]:
+    def hyperparams(self) -> dict[str, PyTree]:
         names = "params", "function_state"
         critics = {name: [getattr(q, name) for q in self.q_targ_list] for name in names}
         alpha = {} if self._alpha is None else {"temperature": self._alpha}
@@ -184,11 +186,11 @@ class SoftPG(_CriticObjective, HasTemperature):
         self,
         params: PyTree,
         state: PyTree,
-        hyperparams: dict[str, Any],
+        hyperparams: dict[str, PyTree],
         rng: Key,
         transition_batch: TransitionBatch,
-        Adv: Any,
-    ) -> Any:
+        Adv: Array | None,
+    ) -> tuple[jax.Array, Forward]:
         batch, critics, alpha = transition_batch, hyperparams["q"], hyperparams.get("temperature")
         first, second, *keys = draws.split(rng, 2 + len(self.q_targ_list))
         dist_params, _, _ = aux = self._forward(params, state, first, batch)

@@ -1,20 +1,21 @@
 """Objectives that weigh the log-probabilities of the actions taken by their advantages."""
 
 from collections.abc import Hashable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from coaxlike._base.transitions import TransitionBatch
 from coaxlike.approximators.policies import Policy
 from coaxlike.core.fields import Number
 from coaxlike.core.methods import compiled
 from coaxlike.learners.arguments import field_of
+from coaxlike.ops.arguments import as_floats
 from coaxlike.ops.weights import weighted_mean
-from coaxlike.policy_objectives.base import PolicyObjective
+from coaxlike.policy_objectives.base import Forward, PolicyObjective
 from coaxlike.regularizers import Regularizer
-from coaxlike.typing import Key, PyTree
+from coaxlike.typing import Array, Key, PyTree
 
 
 class VanillaPG(PolicyObjective):
@@ -39,15 +40,15 @@ class VanillaPG(PolicyObjective):
         self,
         params: PyTree,
         state: PyTree,
-        hyperparams: dict[str, Any],
+        hyperparams: dict[str, PyTree],
         rng: Key,
         transition_batch: TransitionBatch,
-        Adv: Any,
-    ) -> Any:
+        Adv: Array | None,
+    ) -> tuple[jax.Array, Forward]:
         batch = transition_batch
         Adv = _advantages(self, batch, Adv)
         _, log_pi, _ = aux = self._forward(params, state, rng, batch)
-        return weighted_mean(batch.W * Adv, log_pi), aux
+        return weighted_mean(as_floats(batch.W) * Adv, log_pi), aux
 
 
 class PPOClip(PolicyObjective):
@@ -81,7 +82,7 @@ class PPOClip(PolicyObjective):
     def __init__(
         self,
         pi: Policy,
-        optimizer: Any = None,
+        optimizer: optax.GradientTransformation | None = None,
         regularizer: Regularizer | None = None,
         epsilon: float = 0.2,
         *,
@@ -91,7 +92,7 @@ class PPOClip(PolicyObjective):
         super().__init__(pi, optimizer, regularizer, axis_name=axis_name)
 
     @property
-    def hyperparams(self) -> dict[str, Any]:
+    def hyperparams(self) -> dict[str, PyTree]:
         return {**super().hyperparams, "epsilon": self.epsilon}
 
     @compiled
@@ -99,11 +100,11 @@ class PPOClip(PolicyObjective):
         self,
         params: PyTree,
         state: PyTree,
-        hyperparams: dict[str, Any],
+        hyperparams: dict[str, PyTree],
         rng: Key,
         transition_batch: TransitionBatch,
-        Adv: Any,
-    ) -> Any:
+        Adv: Array | None,
+    ) -> tuple[jax.Array, Forward]:
         batch, epsilon = transition_batch, hyperparams["epsilon"]
         Adv = _advantages(self, batch, Adv)
         _, log_pi, _ = aux = self._forward(params, state, rng, batch, as_when_acting=True)
@@ -114,9 +115,9 @@ class PPOClip(PolicyObjective):
         return weighted_mean(batch.W, Adv * jnp.exp(jnp.clip(log_ratio, lowest, highest))), aux
 
 
-def _advantages(objective: PolicyObjective, batch: TransitionBatch, Adv: Any) -> jax.Array:
+def _advantages(objective: PolicyObjective, batch: TransitionBatch, Adv: Array | None) -> jax.Array:
     """The advantages, with zero in the rows that have no weight."""
     field_of(batch, "A", objective)
     if Adv is None:
         raise TypeError(f"{type(objective).__name__} needs Adv, the rows' advantages, got None")
-    return jnp.where(batch.W == 0, 0, jnp.asarray(Adv))
+    return jnp.where(batch.W == 0, 0, as_floats(Adv))

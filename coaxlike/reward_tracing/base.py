@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -13,7 +13,7 @@ from coaxlike._rows.contents import Contents, HoldsContents
 from coaxlike._rows.frames import as_column, keep, lend, refreeze, row_at
 from coaxlike.core.fields import Number
 from coaxlike.errors import EpisodeDoneError, InsufficientCacheError, TraceError
-from coaxlike.typing import Action, Batch, Observation
+from coaxlike.typing import Action, ArrayLike, Batch, Flag, Observation, Scalar
 
 
 class Step(NamedTuple):
@@ -22,7 +22,7 @@ class Step(NamedTuple):
     S: Batch
     A: Batch
     logp: float
-    r: Any = 0.0
+    r: float | np.ndarray = 0.0
     w: float = 1.0
 
 
@@ -37,7 +37,10 @@ class Episode:
         self.steps: deque[Step] = deque()
         self.ended = False
         self.final: Step | None = None  # what follows the last step of a truncated episode
-        self.tail: tuple[Any, int] = (0.0, 0)  # the return and count of steps popped off the end
+        self.tail: tuple[float | np.ndarray, int] = (
+            0.0,
+            0,
+        )  # the return and count of steps popped off the end
 
 
 class Tracer(HoldsContents):
@@ -46,7 +49,7 @@ class Tracer(HoldsContents):
     gamma = Number(0, 1)
     _holders = ("_episode",)
 
-    def __init__(self, gamma: Any) -> None:
+    def __init__(self, gamma: Scalar) -> None:
         self.gamma = gamma
         self._episode = Episode()
 
@@ -54,15 +57,15 @@ class Tracer(HoldsContents):
         self,
         s: Observation,
         a: Action,
-        r: Any,
-        done: Any,
-        logp: Any = 0.0,
-        w: Any = 1.0,
+        r: ArrayLike,
+        done: Flag,
+        logp: Scalar = 0.0,
+        w: Scalar = 1.0,
         *,
-        truncated: Any = False,
+        truncated: Flag = False,
         s_next: Observation = None,
         a_next: Action = None,
-        logp_next: Any = 0.0,
+        logp_next: Scalar = 0.0,
     ) -> None:
         """Record one step. Arrays are copied, unless they are read-only.
 
@@ -182,7 +185,9 @@ class Tracer(HoldsContents):
         self._episode = episode
 
 
-def transition(step: Step, Rn: Any, In: float, successor: Step | None) -> TransitionBatch:
+def transition(
+    step: Step, Rn: float | np.ndarray, In: float, successor: Step | None
+) -> TransitionBatch:
     """The row for a step that is leaving the tracer. With no successor it is terminal."""
     if successor is None:
         successor, In = step, 0.0
@@ -202,13 +207,13 @@ def transition(step: Step, Rn: Any, In: float, successor: Step | None) -> Transi
     )
 
 
-def _as_flag(name: str, value: Any) -> bool:
+def _as_flag(name: str, value: Flag) -> bool:
     if type(value) is not bool and as_number(name, value) not in (0, 1):
         raise TypeError(f"{name} must be a bool, got {value!r}")
     return bool(value)
 
 
-def _final_step(last: Step, s_next: Observation, a_next: Action, logp_next: Any) -> Step:
+def _final_step(last: Step, s_next: Observation, a_next: Action, logp_next: Scalar) -> Step:
     if s_next is None:
         raise TypeError("a truncated step needs s_next, the observation to bootstrap from")
     if a_next is None:

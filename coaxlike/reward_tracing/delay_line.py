@@ -6,13 +6,12 @@ first ending in the line, so what lies beyond that ending is never read.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from coaxlike._base.transitions import TransitionBatch
-from coaxlike.typing import Batch
+from coaxlike.typing import Array, Batch, Scalar
 
 Line = dict[str, Batch]
 
@@ -28,7 +27,7 @@ def empty_line(example: TransitionBatch, num_envs: int, n: int) -> Line:
     return jax.tree.map(lambda x: jnp.zeros((num_envs, n, *x.shape[1:]), x.dtype), step)
 
 
-def status_of(terminated: Any, truncated: Any, valid: Any) -> jax.Array:
+def status_of(terminated: Array, truncated: Array, valid: Array) -> jax.Array:
     status = jnp.where(terminated, TERMINATED, jnp.where(truncated, TRUNCATED, RUNNING))
     return jnp.where(valid, status, ABSENT).astype(jnp.int32)
 
@@ -38,7 +37,7 @@ def push(line: Line, step: Line) -> Line:
     return jax.tree.map(lambda xs, x: jnp.concatenate([xs[:, 1:], x[:, None]], axis=1), line, step)
 
 
-def truncate_newest(line: Line, where: Any = True) -> Line:
+def truncate_newest(line: Line, where: bool | Array = True) -> Line:
     status = jnp.asarray(line["status"])
     is_cut = (status[..., -1] == RUNNING) & where
     return {**line, "status": status.at[..., -1].set(jnp.where(is_cut, TRUNCATED, status[..., -1]))}
@@ -51,7 +50,7 @@ def jumps(line: Line, step: Line) -> jax.Array:
     return jnp.concatenate(flags, axis=1).any(axis=1)
 
 
-def trace_oldest(line: Line, step: Line, gamma: Any) -> tuple[TransitionBatch, jax.Array]:
+def trace_oldest(line: Line, step: Line, gamma: Scalar) -> tuple[TransitionBatch, jax.Array]:
     """The transition from the line's oldest step to the incoming one, and whether it exists."""
     num_envs, n = line["status"].shape
     ages = jnp.arange(n)[None]

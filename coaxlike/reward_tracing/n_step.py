@@ -1,8 +1,9 @@
 """Returns over a fixed number of steps."""
 
 import itertools
-from typing import Any, Self
+from typing import Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -12,11 +13,11 @@ from coaxlike._rows.allocation import as_size, conform, no_rows
 from coaxlike._rows.frames import lend
 from coaxlike.core.fields import State
 from coaxlike.core.methods import compiled
-from coaxlike.envs.outcome import episode_starts
+from coaxlike.envs.outcome import Outcome, episode_starts
 from coaxlike.ops.arguments import as_count
 from coaxlike.reward_tracing import delay_line
 from coaxlike.reward_tracing.base import Episode, Tracer, transition
-from coaxlike.typing import Batch
+from coaxlike.typing import Batch, HasSpaces, Scalar
 
 
 class NStep(Tracer):
@@ -52,13 +53,13 @@ class NStep(Tracer):
     _line = State(per_device=True)
     _sees_lengths = State(per_device=True, default=lambda tracer: tracer._all_false())
 
-    def __init__(self, n: int, gamma: Any, record_extra_info: bool = False) -> None:
+    def __init__(self, n: int, gamma: Scalar, record_extra_info: bool = False) -> None:
         super().__init__(gamma)
         self.n = as_size("n", n)
         self.record_extra_info = bool(record_extra_info)
         self._sees_lengths = None
 
-    def allocate(self, env: Any) -> Self:
+    def allocate(self, env: HasSpaces) -> Self:
         """Make the arrays that :meth:`step` needs, and return this tracer.
 
         Args:
@@ -70,7 +71,9 @@ class NStep(Tracer):
         self._sees_lengths = self._all_false()
         return self
 
-    def step(self, S: Batch, A: Batch, logP: Batch, outcome: Any) -> tuple[TransitionBatch, Any]:
+    def step(
+        self, S: Batch, A: Batch, logP: Batch, outcome: Outcome
+    ) -> tuple[TransitionBatch, jax.Array]:
         """Record a step of every environment, and give the transitions of ``n`` steps ago.
 
         Args:
@@ -101,8 +104,8 @@ class NStep(Tracer):
 
     @compiled
     def _step(
-        self, step: delay_line.Line, flags: tuple[Any, ...], lengths: Any
-    ) -> tuple[TransitionBatch, Any]:
+        self, step: delay_line.Line, flags: tuple[jax.Array, ...], lengths: jax.Array | None
+    ) -> tuple[TransitionBatch, jax.Array]:
         line = self._line
         if line["status"].shape[1:] != (self.n,):
             raise ValueError(

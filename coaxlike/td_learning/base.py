@@ -6,10 +6,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 from gymnasium.spaces import Discrete
 
 from coaxlike._base.transitions import TransitionBatch
-from coaxlike.approximators.action_values import Q, StochasticQ, check_actions, check_critic
+from coaxlike.approximators.action_values import Critic, Q, StochasticQ, check_actions, check_critic
 from coaxlike.approximators.features import check_rows
 from coaxlike.approximators.heads import per_action
 from coaxlike.approximators.policies import Actor
@@ -19,7 +20,7 @@ from coaxlike.learners.base import Learner, half
 from coaxlike.ops import draws
 from coaxlike.ops.weights import weighted_mean
 from coaxlike.regularizers import Regularizer
-from coaxlike.typing import Batch, Key, Metrics, PyTree
+from coaxlike.typing import Batch, Key, Metrics, Params, PyTree
 from coaxlike.value_losses import huber
 
 LossFunction = Callable[..., jax.Array]
@@ -33,7 +34,7 @@ class TDLearner(Learner):
 
     def _configure(
         self,
-        optimizer: Any,
+        optimizer: optax.GradientTransformation | None,
         loss_function: LossFunction | None,
         policy_regularizer: Regularizer | None,
         raw_td_error: bool,
@@ -47,7 +48,11 @@ class TDLearner(Learner):
         self._start(optimizer, axis_name)
 
     def target_func(
-        self, target_params: PyTree, target_state: PyTree, rng: Key, transition_batch: Any
+        self,
+        target_params: PyTree,
+        target_state: PyTree,
+        rng: Key,
+        transition_batch: TransitionBatch,
     ) -> Batch:
         """Pure: the target for each row, in the form of the trained network's output."""
         raise NotImplementedError
@@ -96,7 +101,9 @@ class TDLearner(Learner):
         return *(result if wanted else [result]), priority
 
     @half
-    def grads_and_metrics(self, transition_batch: TransitionBatch) -> tuple[Any, Any, Metrics, Any]:
+    def grads_and_metrics(
+        self, transition_batch: TransitionBatch
+    ) -> tuple[PyTree, Params, Metrics, jax.Array]:
         """The first half of :meth:`update`: ``(grads, function_state, metrics, td_error)``."""
         grads, state, metrics, rows, _ = self._gradients(transition_batch)
         return grads, state, metrics, rows()["td_error"]
@@ -124,7 +131,8 @@ class TDLearner(Learner):
     def _per_row(self, batch: TransitionBatch) -> dict[str, jax.Array]:
         check_batch(batch)
         key = self._peek_key()
-        return self._rows(key, batch, self._target(*draws.split(key, 4)[1:3], batch)[0])
+        target_key, bonus_key = draws.split(key, 4)[1:3]
+        return self._rows(key, batch, self._target(target_key, bonus_key, batch)[0])
 
     @property
     def _trained(self) -> Any:
@@ -143,7 +151,9 @@ class TDLearner(Learner):
         functions["reg"] = getattr(self.policy_regularizer, "f", None)
         return jax.tree.map(lambda f: getattr(f, what), functions)
 
-    def _loss(self, params: PyTree, key: Key, batch: TransitionBatch, *args: Any) -> Any:
+    def _loss(
+        self, params: PyTree, key: Key, batch: TransitionBatch, *args: object
+    ) -> tuple[jax.Array, tuple[Params, Metrics, Batch]]:
         f, head = self._trained, self._trained._head
         keys, inputs, W = draws.split(key, 4), self._inputs(batch), batch.W
         output, state = f._evaluate(params, f.function_state, keys[0], *inputs, is_training=True)
@@ -193,7 +203,9 @@ class Successors:
     Values come back in the form of the trained function's output.
     """
 
-    def __init__(self, learner: TDLearner, params: PyTree, state: PyTree, key: Key, batch: Any):
+    def __init__(
+        self, learner: TDLearner, params: PyTree, state: PyTree, key: Key, batch: TransitionBatch
+    ):
         self.head = learner._trained._head
         self._learner, self._params, self._state = learner, params, state
         self._batch, self._key, self._num_keys = batch, key, 0
@@ -229,7 +241,7 @@ class Successors:
         pi = self._function("pi_targ", index)
         return pi._head.mode(self.output("pi_targ", index=index), self.key())
 
-    def back_up(self, values: Batch, bonus: Any = None) -> Batch:
+    def back_up(self, values: Batch, bonus: jax.Array | None = None) -> Batch:
         """The target ``Rn + In * (values + bonus)``."""
         Rn, In = self._batch.Rn, self._batch.In
         shift = Rn if bonus is None else Rn + jnp.where(In == 0, 0, In * bonus)
@@ -246,15 +258,15 @@ class ActionValueLearner(TDLearner):
 
     _roles: tuple[str, ...] = ("q", "q_targ")
 
-    def _set_functions(self, q: Any, q_targ: Any) -> None:
+    def _set_functions(self, q: Q | StochasticQ, q_targ: Critic | None) -> None:
         check_kind("q", q, Q | StochasticQ, "a Q or a StochasticQ")
         self.q, self.q_targ = q, q if q_targ is None else self._checked_target("q_targ", q, q_targ)
 
-    def _checked_target(self, name: str, q: Any, target: Any) -> Any:
+    def _checked_target(self, name: str, q: Q | StochasticQ, target: Critic) -> Critic:
         q._head.check_adopts(name, check_critic(name, target, q.action_space)._head)
         return target
 
-    def _checked_policy(self, name: str, pi: Any) -> Any:
+    def _checked_policy(self, name: str, pi: Actor) -> Actor:
         check_kind(name, pi, Actor, "a policy")
         check_actions(name, pi, self.q.action_space)
         return pi

@@ -6,30 +6,36 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 
-from coaxlike.approximators.action_values import check_actions
+from coaxlike._base.transitions import TransitionBatch
+from coaxlike.approximators.action_values import Critic, Q, StochasticQ, check_actions
 from coaxlike.approximators.features import postprocess
 from coaxlike.approximators.heads import lowest, per_action
+from coaxlike.approximators.policies import Actor
 from coaxlike.core.methods import compiled
 from coaxlike.learners.arguments import check_kind
 from coaxlike.noise import GaussianNoise
 from coaxlike.ops.weights import greedy_weights, masked_sum
 from coaxlike.regularizers import Regularizer
-from coaxlike.regularizers.temperature import HasTemperature, sample_with_entropy
+from coaxlike.regularizers.temperature import HasTemperature, Temperature, sample_with_entropy
 from coaxlike.td_learning.base import ActionValueLearner, LossFunction, Successors
-from coaxlike.typing import Batch, Key, PyTree
+from coaxlike.typing import Batch, Key, PyTree, Scalar
 
 
 class _ClippedLearner(ActionValueLearner):
     _roles = ("q", "q_targ_list", "pi_targ_list")
 
-    def _set_lists(self, q: Any, policies: Any, critics: Any, needs_policy: bool) -> None:
+    def _set_lists(
+        self, q: Q | StochasticQ, policies: Any, critics: Any, needs_policy: bool
+    ) -> None:
         self._set_functions(q, None)
         check_kind("q_targ_list", critics, list | tuple, "a list of action-value functions")
         self.q_targ_list = [self._checked_target("each of q_targ_list", q, f) for f in critics]
         needs_policy = needs_policy or not self._is_discrete
         if needs_policy or policies is not None:
-            check_kind("pi_targ_list", policies, list | tuple, "a list of policies")
+            why = "" if self._is_discrete else " (continuous or composite actions need it)"
+            check_kind("pi_targ_list", policies, list | tuple, f"a list of policies{why}")
         self.pi_targ_list = [
             self._checked_policy("each of pi_targ_list", f) for f in policies or ()
         ]
@@ -42,7 +48,7 @@ class _ClippedLearner(ActionValueLearner):
             )
 
     @property
-    def _lagging(self) -> list[Any]:
+    def _lagging(self) -> list[Critic]:
         return self.q_targ_list
 
     def _all_values(self, after: Successors) -> list[Batch]:
@@ -87,10 +93,10 @@ class ClippedDoubleQLearning(_ClippedLearner):
 
     def __init__(
         self,
-        q: Any,
-        pi_targ_list: Sequence[Any] | None = None,
-        q_targ_list: Sequence[Any] | None = None,
-        optimizer: Any = None,
+        q: Q | StochasticQ,
+        pi_targ_list: Sequence[Actor] | None = None,
+        q_targ_list: Sequence[Critic] | None = None,
+        optimizer: optax.GradientTransformation | None = None,
         loss_function: LossFunction | None = None,
         policy_regularizer: Regularizer | None = None,
         *,
@@ -111,7 +117,11 @@ class ClippedDoubleQLearning(_ClippedLearner):
 
     @compiled
     def target_func(
-        self, target_params: PyTree, target_state: PyTree, rng: Key, transition_batch: Any
+        self,
+        target_params: PyTree,
+        target_state: PyTree,
+        rng: Key,
+        transition_batch: TransitionBatch,
     ) -> Batch:
         after = Successors(self, target_params, target_state, rng, transition_batch)
         if self._is_discrete:
@@ -155,14 +165,14 @@ class SoftClippedDoubleQLearning(_ClippedLearner, HasTemperature):
 
     def __init__(
         self,
-        q: Any,
-        pi_targ_list: Sequence[Any] | None = None,
-        q_targ_list: Sequence[Any] | None = None,
-        optimizer: Any = None,
+        q: Q | StochasticQ,
+        pi_targ_list: Sequence[Actor] | None = None,
+        q_targ_list: Sequence[Critic] | None = None,
+        optimizer: optax.GradientTransformation | None = None,
         loss_function: LossFunction | None = None,
         policy_regularizer: Regularizer | None = None,
         *,
-        temperature: Any = None,
+        temperature: Scalar | Temperature | None = None,
         raw_td_error: bool = False,
         axis_name: Hashable = None,
     ) -> None:
@@ -172,7 +182,11 @@ class SoftClippedDoubleQLearning(_ClippedLearner, HasTemperature):
 
     @compiled
     def target_func(
-        self, target_params: PyTree, target_state: PyTree, rng: Key, transition_batch: Any
+        self,
+        target_params: PyTree,
+        target_state: PyTree,
+        rng: Key,
+        transition_batch: TransitionBatch,
     ) -> Batch:
         after = Successors(self, target_params, target_state, rng, transition_batch)
         if self._is_discrete and self._alpha is None:

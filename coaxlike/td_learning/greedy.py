@@ -2,10 +2,13 @@
 
 import warnings
 from collections.abc import Hashable
-from typing import Any
 
 import jax
+import optax
 
+from coaxlike._base.transitions import TransitionBatch
+from coaxlike.approximators.action_values import Critic, Q, StochasticQ
+from coaxlike.approximators.policies import Actor
 from coaxlike.core.fields import Number
 from coaxlike.core.methods import compiled
 from coaxlike.ops.weights import greedy_weights, masked_sum
@@ -17,7 +20,7 @@ from coaxlike.typing import Batch, Key, PyTree
 class _GreedyLearner(ActionValueLearner):
     _roles = ("q", "q_targ", "pi_targ")
 
-    def _set_policy(self, pi_targ: Any) -> None:
+    def _set_policy(self, pi_targ: Actor | None) -> None:
         if pi_targ is None and not self._is_discrete:
             raise TypeError(
                 f"{type(self).__name__} needs a pi_targ to pick the best action unless the actions "
@@ -52,10 +55,10 @@ class QLearning(_GreedyLearner):
 
     def __init__(
         self,
-        q: Any,
-        pi_targ: Any = None,
-        q_targ: Any = None,
-        optimizer: Any = None,
+        q: Q | StochasticQ,
+        pi_targ: Actor | None = None,
+        q_targ: Critic | None = None,
+        optimizer: optax.GradientTransformation | None = None,
         loss_function: LossFunction | None = None,
         policy_regularizer: Regularizer | None = None,
         *,
@@ -68,7 +71,11 @@ class QLearning(_GreedyLearner):
 
     @compiled
     def target_func(
-        self, target_params: PyTree, target_state: PyTree, rng: Key, transition_batch: Any
+        self,
+        target_params: PyTree,
+        target_state: PyTree,
+        rng: Key,
+        transition_batch: TransitionBatch,
     ) -> Batch:
         after = Successors(self, target_params, target_state, rng, transition_batch)
         if self._is_discrete:
@@ -105,10 +112,10 @@ class DoubleQLearning(_GreedyLearner):
 
     def __init__(
         self,
-        q: Any,
-        pi_targ: Any = None,
-        q_targ: Any = None,
-        optimizer: Any = None,
+        q: Q | StochasticQ,
+        pi_targ: Actor | None = None,
+        q_targ: Critic | None = None,
+        optimizer: optax.GradientTransformation | None = None,
         loss_function: LossFunction | None = None,
         policy_regularizer: Regularizer | None = None,
         *,
@@ -123,7 +130,11 @@ class DoubleQLearning(_GreedyLearner):
 
     @compiled
     def target_func(
-        self, target_params: PyTree, target_state: PyTree, rng: Key, transition_batch: Any
+        self,
+        target_params: PyTree,
+        target_state: PyTree,
+        rng: Key,
+        transition_batch: TransitionBatch,
     ) -> Batch:
         after = Successors(self, target_params, target_state, rng, transition_batch)
         selector, evaluator = ("q", "q_targ") if self.online_selects else ("q_targ", "q")
@@ -160,9 +171,9 @@ class SoftQLearning(ActionValueLearner):
 
     def __init__(
         self,
-        q: Any,
-        q_targ: Any = None,
-        optimizer: Any = None,
+        q: Q | StochasticQ,
+        q_targ: Critic | None = None,
+        optimizer: optax.GradientTransformation | None = None,
         loss_function: LossFunction | None = None,
         policy_regularizer: Regularizer | None = None,
         temperature: float = 1.0,
@@ -177,7 +188,11 @@ class SoftQLearning(ActionValueLearner):
 
     @compiled
     def target_func(
-        self, target_params: PyTree, target_state: PyTree, rng: Key, transition_batch: Any
+        self,
+        target_params: PyTree,
+        target_state: PyTree,
+        rng: Key,
+        transition_batch: TransitionBatch,
     ) -> Batch:
         after = Successors(self, target_params, target_state, rng, transition_batch)
         values = after.all_values("q_targ")

@@ -1,11 +1,14 @@
 """TD learners that evaluate a given policy."""
 
 from collections.abc import Hashable
-from typing import Any
 
 import jax.numpy as jnp
+import optax
 
 from coaxlike._base.checks import require
+from coaxlike._base.transitions import TransitionBatch
+from coaxlike.approximators.action_values import Critic, Q, StochasticQ
+from coaxlike.approximators.policies import Actor
 from coaxlike.approximators.state_values import StochasticV, V
 from coaxlike.core.methods import compiled
 from coaxlike.learners.arguments import check_kind, field_of
@@ -44,9 +47,9 @@ class SimpleTD(TDLearner):
 
     def __init__(
         self,
-        v: Any,
-        v_targ: Any = None,
-        optimizer: Any = None,
+        v: V | StochasticV,
+        v_targ: V | StochasticV | None = None,
+        optimizer: optax.GradientTransformation | None = None,
         loss_function: LossFunction | None = None,
         policy_regularizer: Regularizer | None = None,
         *,
@@ -61,7 +64,11 @@ class SimpleTD(TDLearner):
 
     @compiled
     def target_func(
-        self, target_params: PyTree, target_state: PyTree, rng: Key, transition_batch: Any
+        self,
+        target_params: PyTree,
+        target_state: PyTree,
+        rng: Key,
+        transition_batch: TransitionBatch,
     ) -> Batch:
         after = Successors(self, target_params, target_state, rng, transition_batch)
         return after.back_up(after.values("v_targ"))
@@ -90,9 +97,9 @@ class Sarsa(ActionValueLearner):
 
     def __init__(
         self,
-        q: Any,
-        q_targ: Any = None,
-        optimizer: Any = None,
+        q: Q | StochasticQ,
+        q_targ: Critic | None = None,
+        optimizer: optax.GradientTransformation | None = None,
         loss_function: LossFunction | None = None,
         policy_regularizer: Regularizer | None = None,
         *,
@@ -104,7 +111,11 @@ class Sarsa(ActionValueLearner):
 
     @compiled
     def target_func(
-        self, target_params: PyTree, target_state: PyTree, rng: Key, transition_batch: Any
+        self,
+        target_params: PyTree,
+        target_state: PyTree,
+        rng: Key,
+        transition_batch: TransitionBatch,
     ) -> Batch:
         batch = transition_batch
         if batch.logP_next is not None:
@@ -145,10 +156,10 @@ class ExpectedSarsa(ActionValueLearner):
 
     def __init__(
         self,
-        q: Any,
-        pi_targ: Any,
-        q_targ: Any = None,
-        optimizer: Any = None,
+        q: Q | StochasticQ,
+        pi_targ: Actor,
+        q_targ: Critic | None = None,
+        optimizer: optax.GradientTransformation | None = None,
         loss_function: LossFunction | None = None,
         policy_regularizer: Regularizer | None = None,
         *,
@@ -162,7 +173,11 @@ class ExpectedSarsa(ActionValueLearner):
 
     @compiled
     def target_func(
-        self, target_params: PyTree, target_state: PyTree, rng: Key, transition_batch: Any
+        self,
+        target_params: PyTree,
+        target_state: PyTree,
+        rng: Key,
+        transition_batch: TransitionBatch,
     ) -> Batch:
         after = Successors(self, target_params, target_state, rng, transition_batch)
         probabilities = self.pi_targ.proba_dist.mean(after.output("pi_targ"))

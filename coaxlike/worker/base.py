@@ -3,15 +3,16 @@
 import abc
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, SupportsFloat
 
 import gymnasium
 
 from coaxlike._base.transitions import TransitionBatch
 from coaxlike._rows.allocation import as_size
+from coaxlike.experience_replay.base import ReplayBuffer
 from coaxlike.ops.arguments import as_count
 from coaxlike.reward_tracing.base import Tracer
-from coaxlike.typing import Action, Observation, Policy
+from coaxlike.typing import Action, Observation, Policy, Scalar
 from coaxlike.worker.episodes import play_episode
 from coaxlike.worker.store import StoreAccess, _Lock, growing_pauses
 from coaxlike.wrappers import TrainMonitor
@@ -63,8 +64,8 @@ class Worker(StoreAccess):
         env: gymnasium.Env | str | Callable[[], gymnasium.Env],
         param_store: Any = None,
         pi: Policy | None = None,
-        tracer: Any = None,
-        buffer: Any = None,
+        tracer: Tracer | None = None,
+        buffer: ReplayBuffer | None = None,
         buffer_warmup: int | None = None,
         name: str | None = None,
     ) -> None:
@@ -83,7 +84,13 @@ class Worker(StoreAccess):
 
     @abc.abstractmethod
     def trace(
-        self, s: Observation, a: Action, r: Any, done: bool, logp: Any = 0.0, w: Any = 1.0
+        self,
+        s: Observation,
+        a: Action,
+        r: SupportsFloat,
+        done: bool,
+        logp: Scalar = 0.0,
+        w: Scalar = 1.0,
     ) -> None:
         """Give one step to the tracer, and the transitions that are ready to :meth:`buffer_add`.
 
@@ -96,7 +103,7 @@ class Worker(StoreAccess):
         """
 
     @abc.abstractmethod
-    def learn(self, transition_batch: TransitionBatch) -> Mapping[str, Any] | None:
+    def learn(self, transition_batch: TransitionBatch) -> Mapping[str, Scalar] | None:
         """Update this worker's state from a batch, and return the metrics."""
 
     def rollout(self) -> None:
@@ -156,7 +163,9 @@ class Worker(StoreAccess):
         return threshold is not None and self.env._n_avg_G > 0 and self.env.avg_G >= threshold
 
 
-def _monitored(env: Any, name: str | None) -> TrainMonitor:
+def _monitored(
+    env: gymnasium.Env | str | Callable[[], gymnasium.Env], name: str | None
+) -> TrainMonitor:
     if isinstance(env, str):
         env = gymnasium.make(env)
     elif callable(env) and not isinstance(env, gymnasium.Env):

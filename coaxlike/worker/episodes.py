@@ -5,10 +5,11 @@ import inspect
 import itertools
 import operator
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import SupportsFloat
 
+import gymnasium
 import jax
 import numpy as np
 
@@ -18,7 +19,7 @@ from coaxlike.typing import Action, Observation, Policy, PyTree
 
 
 def play_episode(
-    env: Any, pi: Policy, trace: Callable[..., None], tracers: Sequence[Tracer]
+    env: gymnasium.Env, pi: Policy, trace: Callable[..., None], tracers: Sequence[Tracer]
 ) -> None:
     """Reset ``env``, and give each step of one episode to ``trace``, which feeds ``tracers``."""
     limit = getattr(env.spec, "max_episode_steps", None)
@@ -49,7 +50,7 @@ def play_episode(
 
 @contextmanager
 def _done_means_truncated(
-    tracers: Sequence[Tracer], last: Observation, cut: dict[str, Any]
+    tracers: Sequence[Tracer], last: Observation, cut: Mapping[str, object]
 ) -> Iterator[None]:
     """Have the tracers take a step that is ``done`` for one that is truncated.
 
@@ -58,7 +59,14 @@ def _done_means_truncated(
     """
 
     def add(
-        original: Any, /, s: Observation, a: Action, r: Any, done: Any, *args: Any, **kwargs: Any
+        original: Callable[..., None],
+        /,
+        s: Observation,
+        a: Action,
+        r: SupportsFloat,
+        done: bool,
+        *args: object,
+        **kwargs: object,
     ) -> None:
         if done and _equal(s, last) and _accepts(original, cut):
             return original(s, a, r, False, *args, **{**cut, **kwargs})
@@ -87,7 +95,7 @@ def _equal(x: PyTree, y: PyTree) -> bool:
     return x is y or (same_form and jax.tree.all(jax.tree.map(equal, x, y)))
 
 
-def _accepts(function: Callable[..., Any], keywords: dict[str, Any]) -> bool:
+def _accepts(function: Callable[..., object], keywords: Mapping[str, object]) -> bool:
     try:
         inspect.signature(function).bind_partial(**keywords)
     except TypeError:

@@ -11,6 +11,7 @@ from typing import Any
 from coaxlike._base.public import stored
 from coaxlike._base.transitions import TransitionBatch, unshared
 from coaxlike.ops.arguments import as_count
+from coaxlike.typing import ArrayLike, Scalar
 from coaxlike.wrappers import TrainMonitor
 
 
@@ -38,7 +39,7 @@ class StoreAccess(abc.ABC):
         with self._Worker__lock:
             return len(self._own_buffer())
 
-    def buffer_add(self, transition_batch: TransitionBatch, Adv: Any = None) -> None:
+    def buffer_add(self, transition_batch: TransitionBatch, Adv: ArrayLike | None = None) -> None:
         """Add rows to the store's buffer. Only a prioritised buffer reads ``Adv``."""
         if self.param_store is not None:
             return self._ask("buffer_add", transition_batch, Adv)
@@ -46,7 +47,7 @@ class StoreAccess(abc.ABC):
             buffer = self._own_buffer()
             return buffer.add(transition_batch, *([Adv] if hasattr(buffer, "update") else []))
 
-    def buffer_update(self, transition_batch_idx: Any, Adv: Any) -> None:
+    def buffer_update(self, transition_batch_idx: ArrayLike, Adv: ArrayLike) -> None:
         """Give new priorities to the rows of the store's buffer that have these ``idx``."""
         if self.param_store is not None:
             return self._ask("buffer_update", transition_batch_idx, Adv)
@@ -87,14 +88,14 @@ class StoreAccess(abc.ABC):
         with self._Worker__lock:
             return self.env.get_metrics()
 
-    def push_metrics(self, metrics: Mapping[str, Any]) -> None:
+    def push_metrics(self, metrics: Mapping[str, Scalar]) -> None:
         """Record metrics in the store's monitor."""
         if self.param_store is not None:
             return self._ask("push_metrics", metrics)
         with self._Worker__lock:
             return self.env.record_metrics(metrics)
 
-    def pull_getattr(self, name: str, default_value: Any = ...) -> Any:
+    def pull_getattr(self, name: str, default_value: object = ...) -> Any:
         """An attribute of the store, such as ``"env.T"``, or ``default_value`` if it is missing."""
         if self.param_store is not None:
             return self._ask("pull_getattr", name, default_value)
@@ -106,7 +107,7 @@ class StoreAccess(abc.ABC):
                     raise
                 return default_value
 
-    def push_setattr(self, name: str, value: Any) -> None:
+    def push_setattr(self, name: str, value: object) -> None:
         """Set an attribute of the store, such as ``"buffer.beta"``."""
         if self.param_store is not None:
             return self._ask("push_setattr", name, value)
@@ -114,11 +115,11 @@ class StoreAccess(abc.ABC):
         with self._Worker__lock:
             return setattr(operator.attrgetter(path)(self) if path else self, last, value)
 
-    def _give_state(self) -> Any:
+    def _give_state(self) -> object:
         with self._Worker__lock:
             return unshared(self.get_state())
 
-    def _take_state(self, state: Any) -> None:
+    def _take_state(self, state: object) -> None:
         with self._Worker__lock:
             self.set_state(state)
 
@@ -150,7 +151,7 @@ class StoreAccess(abc.ABC):
         if self.param_store is None:
             raise ValueError(f"{call} needs a param_store, but this worker is the store itself")
 
-    def _ask(self, method: str, *args: Any) -> Any:
+    def _ask(self, method: str, *args: object) -> Any:
         """Call a method of the store."""
         bound = getattr(self.param_store, method)
         if isinstance(self.param_store, StoreAccess):

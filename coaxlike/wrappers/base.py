@@ -49,7 +49,7 @@ class ForwardingWrapper(gymnasium.Wrapper):
             f"neither {type(self).__name__} nor what it wraps has the attribute {name!r}"
         )
 
-    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
+    def set_wrapper_attr(self, name: str, value: object, *, force: bool = True) -> bool:
         """Set an attribute on the outermost layer that has it, or with ``force`` on this one."""
         # Gymnasium's version asks hasattr, and so would take a forwarded attribute for our own.
         is_own = inspect.getattr_static(self, name, _MISSING) is not _MISSING

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, SupportsFloat
 
 import gymnasium
 import numpy as np
@@ -32,7 +32,7 @@ class _BoxActionWrapper(ForwardingWrapper):
         raise NotImplementedError
 
     @takes_action_keyword
-    def step(self, a: Action) -> tuple[Observation, Any, bool, bool, dict[str, Any]]:
+    def step(self, a: Action) -> tuple[Observation, SupportsFloat, bool, bool, dict[str, Any]]:
         """Take a step. The action that the box received is appended to ``info["a_orig"]``."""
         box = self._box
         fractions = self._fractions(a).reshape(box.shape)

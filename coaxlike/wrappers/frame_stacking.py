@@ -1,7 +1,7 @@
 """Gives an agent its last few observations at once."""
 
 from numbers import Integral
-from typing import Any
+from typing import Any, SupportsFloat
 
 import gymnasium
 import numpy as np
@@ -45,7 +45,7 @@ class FrameStacking(ForwardingWrapper, RecordConstructorArgs):
         self._frames, self._ended = (_freeze(frame),) * self.num_frames, False
         return self._frames, info
 
-    def step(self, action: Action) -> tuple[Observation, Any, bool, bool, dict[str, Any]]:
+    def step(self, action: Action) -> tuple[Observation, SupportsFloat, bool, bool, dict[str, Any]]:
         """Take a step, and put the new frame in the place of the oldest."""
         if not self._frames:
             raise gymnasium.error.ResetNeeded("call reset before the first step")
@@ -57,12 +57,12 @@ class FrameStacking(ForwardingWrapper, RecordConstructorArgs):
         self._ended = terminated or truncated
         return self._frames, r, terminated, truncated, info
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
         self._frames = _freeze(self._frames)  # pickle may hand arrays back writeable
 
 
-def _freeze(frame: Any) -> Any:
+def _freeze(frame: Observation) -> Observation:
     # Not jax.tree.map, which would sort a dict's keys.
     if isinstance(frame, dict):
         return {key: _freeze(value) for key, value in frame.items()}

@@ -1,7 +1,7 @@
 """Turns the choice between several policies into an environment."""
 
 import inspect
-from typing import Any
+from typing import Any, SupportsFloat
 
 import gymnasium
 import numpy as np
@@ -44,7 +44,7 @@ class MetaPolicyEnv(ForwardingWrapper):
         return self._s, info
 
     @takes_action_keyword
-    def step(self, a_meta: Action) -> tuple[Observation, Any, bool, bool, dict[str, Any]]:
+    def step(self, a_meta: Action) -> tuple[Observation, SupportsFloat, bool, bool, dict[str, Any]]:
         """Take the step that policy number ``a_meta`` chooses."""
         if self._s is None:
             raise gymnasium.error.ResetNeeded("call reset before the first step")

@@ -7,7 +7,7 @@ import os
 import random
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, SupportsFloat
 
 import gymnasium
 import numpy as np
@@ -17,8 +17,11 @@ from coaxlike._base.transitions import as_number, unshared
 from coaxlike._io.dumps import dump, load
 from coaxlike._monitoring import tensorboard
 from coaxlike._monitoring.logs import ReportLogger
-from coaxlike.typing import Action, Observation
+from coaxlike.typing import Action, Observation, Scalar
 from coaxlike.wrappers.base import ForwardingWrapper, takes_action_keyword
+
+if TYPE_CHECKING:
+    from tensorboardX import SummaryWriter
 
 _COUNTERS = (
     *("T", "ep", "t", "G", "avg_G", "_n_avg_G"),
@@ -111,7 +114,7 @@ class TrainMonitor(ForwardingWrapper, RecordConstructorArgs):
         return self._logger
 
     @property
-    def tensorboard(self) -> Any:
+    def tensorboard(self) -> "SummaryWriter | None":
         """The ``tensorboardX.SummaryWriter``, or ``None`` without a ``tensorboard_dir``."""
         if self._writer is None and self._tensorboard_dir is not None:
             self._writer = tensorboard.open_writer(self._tensorboard_dir, self._rewound_to)
@@ -144,7 +147,7 @@ class TrainMonitor(ForwardingWrapper, RecordConstructorArgs):
         return result
 
     @takes_action_keyword
-    def step(self, a: Action) -> tuple[Observation, Any, bool, bool, dict[str, Any]]:
+    def step(self, a: Action) -> tuple[Observation, SupportsFloat, bool, bool, dict[str, Any]]:
         """Take a step. ``info["monitor"]`` has ``T`` and ``ep`` as they were before it."""
         kept = a if self._tensorboard_dir is None else unshared(a)  # the environment may edit it
         s_next, r, terminated, truncated, info = self.env.step(a)
@@ -163,7 +166,7 @@ class TrainMonitor(ForwardingWrapper, RecordConstructorArgs):
             self.avg_G += (self.G - self.avg_G) / self._n_avg_G
         return s_next, r, terminated, truncated, info
 
-    def record_metrics(self, metrics: Mapping[str, Any]) -> None:
+    def record_metrics(self, metrics: Mapping[str, Scalar]) -> None:
         """Add numbers, such as those that an update returns, to this episode's means."""
         if type(metrics) is not dict and not isinstance(metrics, Mapping):
             raise TypeError(f"metrics must map names to numbers, got {type(metrics).__name__}")
@@ -237,7 +240,7 @@ class TrainMonitor(ForwardingWrapper, RecordConstructorArgs):
             self._logger.close()
         super().close()
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         state = {**vars(self), "_writer": None, "_logger": None}  # both reopen on first use
         state["_rewound_to"] = self.T + 1
         if self._logger is not None:
@@ -305,7 +308,7 @@ def _is_headline(name: str) -> bool:
     return name.endswith(("/loss", "/entropy", "/kl_div")) or name.startswith("throughput/")
 
 
-def _as_float(name: str, x: Any) -> float:
+def _as_float(name: str, x: object) -> float:
     array = np.asarray(x)  # for a JAX scalar, this way is five times as fast as float(x)
     is_scalar = array.ndim == 0 and array.dtype.kind in "fV"  # bfloat16 is of kind V
     return float(array) if is_scalar else as_number(name, x)
