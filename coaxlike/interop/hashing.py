@@ -7,8 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from coaxlike.interop.leaves import as_numpy, dtype_name, is_array, is_key
+from coaxlike.interop.leaves import as_numpy, dtype_name, is_array
 from coaxlike.interop.trees import naming_the_leaf
+from coaxlike.ops.keys import is_key
 from coaxlike.typing import PyTree
 
 _SCALARS = bool, int, float, complex, str, bytes

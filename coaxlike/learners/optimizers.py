@@ -51,7 +51,8 @@ def step(
     if loss is not None and isinstance(optimizer, optax.GradientTransformationExtraArgs):
         extra = {"value": loss[0], "value_fn": loss[1], "grad": grads}
     try:
-        updates, state = optimizer.update(grads, state, params, **extra)
+        with jax.numpy_dtype_promotion("standard"):  # optax.adam raises a float to an int32
+            updates, state = optimizer.update(grads, state, params, **extra)
     except TypeError as error:
         if loss is None:
             error.add_note(

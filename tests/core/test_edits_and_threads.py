@@ -31,7 +31,7 @@ def item(key):
     return lambda x: x[key], lambda x: x.__setitem__(key, 50)
 
 
-ATTRIBUTE = lambda x: x.size, lambda x: setattr(x, "size", 50)  # noqa: E731
+ATTRIBUTE = lambda x: x.size, lambda x: setattr(x, "size", 50)
 SETTINGS = {
     "dict": (lambda: {"name": "a", "size": 1}, *item("size")),
     "list": (lambda: ["a", 1], *item(1)),

@@ -31,7 +31,7 @@ def test_a_reset_truncates_the_episode_in_a_tracer(kind, steps):
 def test_a_reset_ends_the_return_that_rewards_are_scaled_by():
     env = cl.envs.from_gymnasium(Counter())
     normalizer = RewardNormalizer(env, 1.0)
-    assert normalizer(env.step([0])).R == pytest.approx(1)  # one return has no deviation
+    assert pytest.approx(1) == normalizer(env.step([0])).R  # one return has no deviation
     normalizer(env.step([0]))
     env.reset()
     normalizer(env.step([0]))

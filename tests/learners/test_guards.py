@@ -124,7 +124,7 @@ def test_a_large_integer_is_not_wrapped_on_its_way_into_jax():
     buffer = cl.experience_replay.SimpleReplayBuffer(2).allocate(batch)
     agent = cl.Agent(count=batch.S)
     for call in lambda: v(batch.S[0]), lambda: buffer.add(batch), lambda: run(print, agent, 1):
-        with pytest.raises(ValueError, match="4294967297.*jax_enable_x64"):
+        with pytest.raises(ValueError, match=r"4294967297.*jax_enable_x64"):
             call()
     assert len(buffer) == 0
     assert SimpleTD(make_v()).td_error(rows([1.0], idx=np.array([2**40]))) == 0
@@ -144,7 +144,7 @@ def test_ppo_compares_the_policy_that_acted_and_still_updates_its_statistics():
 
 def quantiles(values):
     def func(S, is_training):
-        shape = len(S), 2, len(values)
+        shape = S.shape[0], 2, len(values)
         fractions = jnp.broadcast_to(cl.ops.quantiles(1, len(values)), shape)
         return {
             "values": jnp.broadcast_to(constant("z", values), shape),

@@ -83,7 +83,7 @@ def test_the_score_of_drawn_actions_has_a_mean_of_zero(dist, edge, beyond):
         X = dist.preprocess_variate(None, A)
         return jax.grad(lambda params: dist.log_proba(tiled(params), X).mean())(params)
 
-    score = mean_score({"mu": edge + np.sign(edge) * beyond, "logvar": 0.0})
+    score = mean_score({"mu": float(edge + np.sign(edge) * beyond), "logvar": 0.0})
     assert max(map(abs, score.values())) < 0.04  # the sampling error is below 0.01
 
 

@@ -89,10 +89,10 @@ def test_replay_given_to_a_failed_chunk_is_said_to_be_lost(tmp_path, kind):
     agent = Agent(ticks=0, buffer=device_buffer(9, kind))
     options = {"chunk_size": 2, "checkpoint_every": 2, "checkpoint_dir": tmp_path}
     for mend in "resume", "clear":
-        with pytest.raises(Exception, match="(?s)no room.*lost"):
+        with pytest.raises(Exception, match=r"(?s)no room.*lost"):
             run(step, agent, 9, **options)
         for use in len, list, lambda buffer: buffer.sample(1), lambda buffer: buffer.add(rows([1])):
-            with pytest.raises(RuntimeError, match="lost.*checkpoint"):
+            with pytest.raises(RuntimeError, match=r"lost.*checkpoint"):
                 use(agent.buffer)
         assert saved(tmp_path) == {2: 2, 4: 4} and agent.ticks == 4
         if mend == "resume":
