@@ -10,13 +10,15 @@ from gymnasium.spaces import Box
 from coaxlike._base.checks import is_eager, require
 from coaxlike._base.public import publish
 from coaxlike._rows.frames import frozen_copy
+from coaxlike.core.component import Component
 from coaxlike.core.fields import Number, State
 from coaxlike.core.methods import compiled
 from coaxlike.core.seeding import Seeded
+from coaxlike.envs.base import VectorEnv
 from coaxlike.ops import draws
 from coaxlike.ops.arguments import as_array, as_floats, promoted, with_rank
 from coaxlike.ops.spaces import space_of
-from coaxlike.typing import Key
+from coaxlike.typing import Array, ArrayLike, HasSpaces, Key, Scalar, Seed
 
 __all__ = ["GaussianNoise", "OrnsteinUhlenbeckNoise"]
 
@@ -46,7 +48,12 @@ class GaussianNoise(Seeded):
     clip = Number(0)
 
     def __init__(
-        self, env: Any, sigma: float = 0.1, *, clip: float | None = None, random_seed: Any = None
+        self,
+        env: HasSpaces,
+        sigma: float = 0.1,
+        *,
+        clip: float | None = None,
+        random_seed: Seed = None,
     ) -> None:
         space = space_of(env, "action")
         if not (isinstance(space, Box) and space.is_bounded() and space.low.dtype.kind == "f"):
@@ -55,7 +62,7 @@ class GaussianNoise(Seeded):
         self.clip = 1e30 if clip is None else clip
         self._seed(random_seed, "gaussian noise")
 
-    def __call__(self, a: Any) -> Any:
+    def __call__(self, a: ArrayLike) -> Array:
         """One action or a batch of them, with noise. An eager call gives a NumPy array."""
         space, noisy = self.action_space, self._perturb(as_array(a, "a"))
         if not is_eager():
@@ -63,7 +70,7 @@ class GaussianNoise(Seeded):
         # A 64-bit bound may have been rounded outwards on the device.
         return np.asarray(np.asarray(noisy, space.dtype).clip(space.low, space.high))
 
-    def function(self, rng: Key, A: Any) -> jax.Array:
+    def function(self, rng: Key, A: ArrayLike) -> jax.Array:
         """As calling the object, but pure."""
         space, A = self.action_space, as_floats(A)
         if A.shape[A.ndim - len(space.shape) :] != space.shape:
@@ -74,7 +81,7 @@ class GaussianNoise(Seeded):
         return jnp.clip(A + kick * scale, low, high)
 
     @compiled
-    def _perturb(self, a: Any) -> jax.Array:
+    def _perturb(self, a: Array) -> jax.Array:
         return self.function(self._next_key(), a)
 
 
@@ -85,13 +92,15 @@ class _Numbers(State):
         super().__init__()
         self.no_bound = no_bound
 
-    def _accept(self, component: Any, value: Any) -> Any:
+    def _accept(self, component: Component, value: ArrayLike | None) -> Scalar:
         array = as_array(self.no_bound if value is None else value, self.name)
         is_exact = self.no_bound is not None and isinstance(array, np.ndarray)
         array = array.astype(np.float64 if is_exact else np.float32)
         require(array == array, ValueError, f"{self.name} must not be NaN")
         # Neither form is mutable, so `noise.sigma *= 0.99` cannot reach a copy of the agent.
-        return (frozen_copy if is_exact else jnp.asarray)(array) if array.ndim else array[()]
+        if not array.ndim:
+            return array[()]
+        return frozen_copy(np.asarray(array)) if is_exact else jnp.asarray(array)
 
     def _as_arrays(self, held: Any) -> Any:
         return held.astype(np.float32) if getattr(held, "dtype", None) == np.float64 else held
@@ -124,12 +133,12 @@ class OrnsteinUhlenbeckNoise(Seeded):
 
     def __init__(
         self,
-        mu: Any = 0.0,
-        sigma: Any = 1.0,
-        theta: Any = 0.15,
-        min_value: Any = None,
-        max_value: Any = None,
-        random_seed: Any = None,
+        mu: ArrayLike = 0.0,
+        sigma: ArrayLike = 1.0,
+        theta: ArrayLike = 0.15,
+        min_value: ArrayLike | None = None,
+        max_value: ArrayLike | None = None,
+        random_seed: Seed = None,
     ) -> None:
         self.mu, self.sigma, self.theta = mu, sigma, theta
         self.min_value, self.max_value = min_value, max_value
@@ -138,7 +147,7 @@ class OrnsteinUhlenbeckNoise(Seeded):
         self._noise = self._has_started = None
         self._seed(random_seed, "ornstein-uhlenbeck noise")
 
-    def allocate(self, env: Any) -> Self:
+    def allocate(self, env: VectorEnv) -> Self:
         """Make room for the actions of a :class:`~coaxlike.envs.VectorEnv`, as ``scan`` needs.
 
         Returns:
@@ -148,7 +157,7 @@ class OrnsteinUhlenbeckNoise(Seeded):
         self._has_started = jnp.zeros(env.num_envs, bool)
         return self
 
-    def reset(self, *, where: Any = True) -> None:
+    def reset(self, *, where: bool | Array = True) -> None:
         """Start again from ``mu``.
 
         Args:
@@ -159,20 +168,20 @@ class OrnsteinUhlenbeckNoise(Seeded):
         else:
             self._has_started = jnp.where(where, False, self._has_started)
 
-    def __call__(self, a: Any) -> Any:
+    def __call__(self, a: ArrayLike) -> Array:
         """The action with noise. An eager call gives a NumPy array of the action's float dtype."""
         a = as_array(a, "a")
         noisy = self._perturb(a)
         if not is_eager():
             return noisy
         # A 64-bit bound may have been rounded outwards on the device.
-        noisy = np.asarray(noisy, np.float64).clip(
+        exact = np.asarray(noisy, np.float64).clip(
             *map(np.asarray, (self.min_value, self.max_value))
         )
-        return np.array(noisy, a.dtype if a.dtype.kind == "f" else np.float32)
+        return np.array(exact, a.dtype if a.dtype.kind == "f" else np.float32)
 
     @compiled
-    def _perturb(self, a: Any) -> jax.Array:
+    def _perturb(self, a: Array) -> jax.Array:
         for name in "mu", "sigma", "theta", "min_value", "max_value":
             shape = jnp.shape(getattr(self, name))
             if np.broadcast_shapes(shape, a.shape) != a.shape:

@@ -14,6 +14,7 @@ import math
 from bisect import bisect_right
 from functools import partial
 from itertools import pairwise
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import jax
@@ -22,6 +23,7 @@ import numpy as np
 
 from coaxlike._base.public import publish
 from coaxlike.ops.arguments import as_array, common_dtype, with_rank
+from coaxlike.typing import Array, ArrayLike
 
 __all__ = ["CosineDecay", "ExponentialDecay", "PiecewiseConstant", "StepwiseLinearFunction"]
 
@@ -42,7 +44,7 @@ class _Piece(NamedTuple):
 class _Schedule:
     """A curve through knots that is flat outside them. A subclass says how it joins two knots."""
 
-    def __init__(self, arguments: tuple[Any, ...], knots: tuple[_Knot, ...]) -> None:
+    def __init__(self, arguments: tuple[object, ...], knots: tuple[_Knot, ...]) -> None:
         self._arguments = arguments
         self._pieces = [_flat(-math.inf, knots[0][1])]
         for left, right in pairwise(knots):
@@ -56,11 +58,13 @@ class _Schedule:
         (t0, v0), (t1, v1) = left, right
         return [_Piece(t0, t0, t1 - t0, v0, v1), _Piece((t0 + t1) / 2, t1, t0 - t1, v1, v0)]
 
-    def _blend(self, near: Any, far: Any, fraction: Any, xp: Any) -> Any:
+    def _blend(
+        self, near: float | Array, far: float | Array, fraction: float | Array, xp: ModuleType
+    ) -> float | Array:
         """The value a fraction of the way from one knot to the other, using the module ``xp``."""
         return (1 - fraction) * near + fraction * far
 
-    def __call__(self, timestep: Any) -> Any:
+    def __call__(self, timestep: ArrayLike) -> Any:
         """The value at a step, or at each of an array of steps."""
         if isinstance(timestep, int | float):
             if timestep != timestep:
@@ -78,7 +82,7 @@ class _Schedule:
         with np.errstate(all="ignore"):  # in the elements that a flat piece discards
             return self._evaluate(t, np.searchsorted(self._starts, t, side="right"), np)
 
-    def _evaluate(self, t: Any, index: Any, xp: Any) -> Any:
+    def _evaluate(self, t: Array, index: Array, xp: ModuleType) -> Array:
         _, anchors, *columns = np.array(self._pieces).T
         span, near, far = (xp.asarray(column)[index] for column in columns)
         elapsed = _since(t, xp.asarray(_split(anchors))[:, index], xp)
@@ -87,13 +91,13 @@ class _Schedule:
         )
         return xp.where(xp.isnan(t), xp.nan, value)
 
-    def __eq__(self, other: Any) -> bool:
+    def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and other._arguments == self._arguments
 
     def __hash__(self) -> int:
         return hash(self._arguments)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return type(self), self._arguments
 
     def __repr__(self) -> str:
@@ -108,7 +112,7 @@ def _evaluate_compiled(schedule: _Schedule, t: jax.Array) -> jax.Array:
         t = t.astype(float)
     starts = with_rank(np.array(schedule._starts, float), t.ndim + 1)
     has_begun = _since(t[..., None], _split(starts), jnp) >= 0
-    return schedule._evaluate(t, has_begun.sum(axis=-1), jnp)
+    return jnp.asarray(schedule._evaluate(t, has_begun.sum(axis=-1), jnp))
 
 
 def _flat(start: float, value: float) -> _Piece:
@@ -122,7 +126,7 @@ def _split(steps: np.ndarray) -> np.ndarray:
     return np.stack([high, whole - high, steps - whole])
 
 
-def _since(t: Any, parts: Any, xp: Any) -> Any:
+def _since(t: Array, parts: Array, xp: ModuleType) -> Array:
     """``t`` less the steps given by their parts, with no overflow and no early rounding."""
     high, low, rest = parts
     if t.dtype.kind not in "iu":
@@ -131,7 +135,7 @@ def _since(t: Any, parts: Any, xp: Any) -> Any:
     return ((t - t_low).astype(float) - high) + (t_low.astype(float) - low) - rest
 
 
-def _number(value: Any, name: str, finite: bool = True) -> float:
+def _number(value: object, name: str, finite: bool = True) -> float:
     array = None if isinstance(value, jax.core.Tracer | list | tuple) else np.asarray(value)
     if array is None or array.ndim or array.dtype.kind not in "iuf":
         raise TypeError(f"{name} must be a plain number, got {value!r}")
@@ -140,7 +144,7 @@ def _number(value: Any, name: str, finite: bool = True) -> float:
     return array.item()
 
 
-def _knots(steps: tuple[Any, ...], least: int) -> tuple[_Knot, ...]:
+def _knots(steps: tuple[_Knot, ...], least: int) -> tuple[_Knot, ...]:
     if len(steps) < least:
         raise TypeError(f"expected {least} or more (step, value) pairs, got {steps!r}")
     for pair in steps:
@@ -221,7 +225,9 @@ class ExponentialDecay(_Decay):
                 f"got {start_value} and {end_value}"
             )
 
-    def _blend(self, near: Any, far: Any, fraction: Any, xp: Any) -> Any:
+    def _blend(
+        self, near: float | Array, far: float | Array, fraction: float | Array, xp: ModuleType
+    ) -> float | Array:
         return near * (far / near) ** fraction
 
 
@@ -241,7 +247,9 @@ class CosineDecay(_Decay):
     0.75
     """
 
-    def _blend(self, near: Any, far: Any, fraction: Any, xp: Any) -> Any:
+    def _blend(
+        self, near: float | Array, far: float | Array, fraction: float | Array, xp: ModuleType
+    ) -> float | Array:
         return super()._blend(near, far, xp.sin(math.pi / 2 * fraction) ** 2, xp)
 
 

@@ -10,7 +10,6 @@ gradient, even if it holds NaN or infinity.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,11 +17,12 @@ import jax.numpy as jnp
 from coaxlike._base.checks import require
 from coaxlike._base.public import publish
 from coaxlike.ops.arguments import as_array, as_floats, common_dtype, promoted
+from coaxlike.typing import Array, ArrayLike, Scalar
 
 __all__ = ["huber", "logloss", "logloss_sign", "mse", "quantile_huber"]
 
 
-def mse(y_true: Any, y_pred: Any, w: Any = None) -> jax.Array:
+def mse(y_true: ArrayLike, y_pred: ArrayLike, w: ArrayLike | None = None) -> jax.Array:
     r"""Half the mean squared error: the mean of :math:`\tfrac12 (\hat y - y)^2`.
 
     Args:
@@ -36,7 +36,9 @@ def mse(y_true: Any, y_pred: Any, w: Any = None) -> jax.Array:
     return _weighted_mean(_squared, *_checked(y_true, y_pred, w))
 
 
-def huber(y_true: Any, y_pred: Any, w: Any = None, delta: Any = 1.0) -> jax.Array:
+def huber(
+    y_true: ArrayLike, y_pred: ArrayLike, w: ArrayLike | None = None, delta: Scalar = 1.0
+) -> jax.Array:
     r"""The mean Huber loss, whose slope is the error :math:`u` clipped to :math:`\pm\delta`.
 
     .. math::
@@ -56,7 +58,7 @@ def huber(y_true: Any, y_pred: Any, w: Any = None, delta: Any = 1.0) -> jax.Arra
     return _weighted_mean(_huber, *_checked(y_true, y_pred, w), _checked_delta(delta))
 
 
-def logloss(y_true: Any, y_pred: Any, w: Any = None) -> jax.Array:
+def logloss(y_true: ArrayLike, y_pred: ArrayLike, w: ArrayLike | None = None) -> jax.Array:
     r"""Binary cross-entropy: the mean of :math:`-y \log p - (1 - y) \log(1 - p)`.
 
     :math:`0 \log 0` counts as 0, so a certain and correct prediction costs nothing.
@@ -72,7 +74,9 @@ def logloss(y_true: Any, y_pred: Any, w: Any = None) -> jax.Array:
     return _weighted_mean(_cross_entropy, *_checked(y_true, y_pred, w))
 
 
-def logloss_sign(y_true_sign: Any, logits: Any, w: Any = None) -> jax.Array:
+def logloss_sign(
+    y_true_sign: ArrayLike, logits: ArrayLike, w: ArrayLike | None = None
+) -> jax.Array:
     r"""Binary cross-entropy from signs and logits: the mean of :math:`\log(1 + e^{-yz})`.
 
     Args:
@@ -87,7 +91,11 @@ def logloss_sign(y_true_sign: Any, logits: Any, w: Any = None) -> jax.Array:
 
 
 def quantile_huber(
-    y_true: Any, y_pred: Any, quantiles: Any, w: Any = None, delta: Any = 1.0
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    quantiles: ArrayLike,
+    w: ArrayLike | None = None,
+    delta: Scalar = 1.0,
 ) -> jax.Array:
     r"""The quantile regression loss of QR-DQN and IQN (Dabney et al., 2018).
 
@@ -125,7 +133,9 @@ def quantile_huber(
     return _weighted_mean(_quantile, y_true, y_pred, w, quantiles, _checked_delta(delta))
 
 
-def _checked(y_true: Any, y_pred: Any, w: Any) -> tuple[Any, Any, Any]:
+def _checked(
+    y_true: ArrayLike, y_pred: ArrayLike, w: ArrayLike | None
+) -> tuple[Array, Array, Array | None]:
     y_true, y_pred = as_array(y_true, "the targets"), as_array(y_pred, "the predictions")
     if y_true.shape != y_pred.shape:
         raise ValueError(
@@ -134,7 +144,7 @@ def _checked(y_true: Any, y_pred: Any, w: Any) -> tuple[Any, Any, Any]:
     return y_true, y_pred, _checked_weights(w, y_pred.shape)
 
 
-def _checked_weights(w: Any, shape: tuple[int, ...]) -> Any:
+def _checked_weights(w: ArrayLike | None, shape: tuple[int, ...]) -> Array | None:
     if w is not None:
         w = as_array(w, "w")
         if w.shape != shape[:1]:
@@ -142,14 +152,18 @@ def _checked_weights(w: Any, shape: tuple[int, ...]) -> Any:
     return w
 
 
-def _checked_delta(delta: Any) -> Any:
+def _checked_delta(delta: Scalar) -> Scalar:
     require(delta >= 0, ValueError, "delta must not be negative, got {got}", delta)
     return delta
 
 
 @partial(jax.jit, static_argnums=0)
 def _weighted_mean(
-    loss: Callable[..., jax.Array], y_true: Any, y_pred: Any, w: Any, *args: Any
+    loss: Callable[..., jax.Array],
+    y_true: jax.Array,
+    y_pred: jax.Array,
+    w: jax.Array | None,
+    *args: jax.Array,
 ) -> jax.Array:
     y_true, y_pred = as_floats(y_true), as_floats(y_pred)
     if w is None:
@@ -170,7 +184,7 @@ def _squared(y_true: jax.Array, y_pred: jax.Array) -> jax.Array:
     return 0.5 * jnp.square(y_pred - y_true)
 
 
-def _huber(y_true: jax.Array, y_pred: jax.Array, delta: Any) -> jax.Array:
+def _huber(y_true: jax.Array, y_pred: jax.Array, delta: Scalar) -> jax.Array:
     # Unlike the form with a minimum, this one has no cancellation in the slope of a small error,
     # and a NaN error reaches the gradient, where a learner's guard sees it.
     error = y_pred - y_true
@@ -191,7 +205,9 @@ def _logistic(sign: jax.Array, logits: jax.Array) -> jax.Array:
     return jax.nn.softplus(-sign * logits)
 
 
-def _quantile(y_true: jax.Array, y_pred: jax.Array, fractions: Any, delta: Any) -> jax.Array:
+def _quantile(
+    y_true: jax.Array, y_pred: jax.Array, fractions: jax.Array, delta: Scalar
+) -> jax.Array:
     targets, predictions = y_true[..., None, :], y_pred[..., :, None]
     error, tau = promoted(targets - predictions, fractions[..., None])
     delta = jnp.asarray(delta, error.dtype)

@@ -11,8 +11,12 @@ import jax.numpy as jnp
 
 from coaxlike._base.public import publish
 from coaxlike.ops.arguments import as_array, as_floats
+from coaxlike.typing import Array, ArrayLike
 
 __all__ = ["LogTransform", "ValueTransform"]
+
+# It is given NumPy arrays as well as JAX's, and may give back either.
+_Map = Callable[[Any], Any]
 
 
 class ValueTransform:
@@ -32,7 +36,9 @@ class ValueTransform:
     """
 
     def __init__(
-        self, transform_func: Callable[[Any], Any], inverse_func: Callable[[Any], Any]
+        self,
+        transform_func: _Map,
+        inverse_func: _Map,
     ) -> None:
         for name, func in ("transform_func", transform_func), ("inverse_func", inverse_func):
             if not callable(func):
@@ -40,16 +46,16 @@ class ValueTransform:
         self._transform_func, self._inverse_func = transform_func, inverse_func
 
     @property
-    def transform_func(self) -> Callable[[Any], Any]:
+    def transform_func(self) -> _Map:
         """The map from values to what the network learns."""
         return self._transform_func
 
     @property
-    def inverse_func(self) -> Callable[[Any], Any]:
+    def inverse_func(self) -> _Map:
         """The map from what the network learns back to values."""
         return self._inverse_func
 
-    def __iter__(self) -> Iterator[Callable[[Any], Any]]:
+    def __iter__(self) -> Iterator[_Map]:
         return iter((self.transform_func, self.inverse_func))
 
     def __repr__(self) -> str:
@@ -91,11 +97,11 @@ class LogTransform(ValueTransform):
         return f"{type(self).__name__}(scale={self.scale})"
 
 
-def _compress(scale: float, x: Any) -> jax.Array:
+def _compress(scale: float, x: ArrayLike) -> jax.Array:
     return _odd(jnp.log1p, scale, as_array(x, "x"))
 
 
-def _expand(scale: float, x: Any) -> jax.Array:
+def _expand(scale: float, x: ArrayLike) -> jax.Array:
     return _odd(jnp.expm1, scale, as_array(x, "x"))
 
 
@@ -106,7 +112,7 @@ def _odd(func: Callable[[jax.Array], jax.Array], scale: float, x: jax.Array) -> 
     return signed_scale * func(x / signed_scale)
 
 
-def _identity(x: Any) -> Any:
+def _identity(x: Array) -> Array:
     return x
 
 

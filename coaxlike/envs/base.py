@@ -1,6 +1,7 @@
 """The one interface of every batch of environments."""
 
 from abc import ABC, abstractmethod
+from types import ModuleType
 from typing import Any, ClassVar
 
 import jax
@@ -12,7 +13,7 @@ from coaxlike._base.public import _rebuild
 from coaxlike.core.component import Component
 from coaxlike.envs.outcome import Outcome
 from coaxlike.ops.spaces import map_space
-from coaxlike.typing import Batch
+from coaxlike.typing import Array, ArrayLike, Batch, Seed
 
 
 class VectorEnv(Component, ABC):
@@ -58,7 +59,7 @@ class VectorEnv(Component, ABC):
         """
 
     @abstractmethod
-    def reset(self, seed: Any = None) -> Batch:
+    def reset(self, seed: Seed = None) -> Batch:
         """Start a new episode in every environment, and return :attr:`observation`.
 
         Args:
@@ -74,10 +75,10 @@ class VectorEnv(Component, ABC):
         return _rebuild("", name)
 
 
-def checked_actions(space: Space, A: Batch, num_envs: int, xp: Any) -> Batch:
+def checked_actions(space: Space, A: Batch, num_envs: int, xp: ModuleType) -> Batch:
     """A batch of actions as new arrays of the space's dtypes, in ``xp``: NumPy or ``jax.numpy``."""
 
-    def convert(part: Any, given: Any) -> Any:
+    def convert(part: Any, given: ArrayLike) -> Array:
         array = xp.asarray(given)
         if array.shape != (shape := (num_envs, *part.shape)):
             raise ValueError(
@@ -92,7 +93,7 @@ def checked_actions(space: Space, A: Batch, num_envs: int, xp: Any) -> Batch:
     return map_space(convert, space, A)
 
 
-def _is_action(space: Box | Discrete | MultiBinary | MultiDiscrete, A: Any) -> Any:
+def _is_action(space: Box | Discrete | MultiBinary | MultiDiscrete, A: Array) -> Array:
     if isinstance(space, Discrete | MultiDiscrete):
         size = space.n if isinstance(space, Discrete) else space.nvec
         low = np.asarray(space.start, np.int64)  # in the space's own dtype, the end could wrap
@@ -106,7 +107,7 @@ def _is_action(space: Box | Discrete | MultiBinary | MultiDiscrete, A: Any) -> A
     return ok if A.dtype.kind in "biu" else ok & (A % 1 == 0)
 
 
-def _between(low: np.ndarray, high: np.ndarray, A: Any) -> Any:
+def _between(low: np.ndarray, high: np.ndarray, A: Array) -> Array:
     if not isinstance(A, np.ndarray):  # in JAX's 32 bits, a wider bound would wrap
         low, high, A = (
             low[None].astype(np.float32),

@@ -11,6 +11,7 @@ from coaxlike.envs.dynamics import Dynamics
 from coaxlike.envs.frozen_lake import FrozenLake
 from coaxlike.envs.jax_env import JaxEnv
 from coaxlike.ops.arguments import is_integer
+from coaxlike.typing import Seed
 
 _CATALOGUE: dict[str, tuple[Callable[..., Dynamics], int]] = {  # with Gymnasium's time limits
     "Acrobot-v1": (Acrobot, 500),
@@ -26,7 +27,7 @@ def make(
     env: str | Dynamics,
     num_envs: int = 1,
     *,
-    seed: Any = None,
+    seed: Seed = None,
     max_episode_steps: int | None = None,
     **options: Any,
 ) -> VectorEnv:

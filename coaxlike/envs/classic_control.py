@@ -1,7 +1,6 @@
 """Gymnasium's classic control problems, with its constants and integrators, in float32."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +11,10 @@ from coaxlike._base.public import stored
 from coaxlike.core.fields import Number
 from coaxlike.envs.dynamics import Dynamics
 from coaxlike.ops import draws
-from coaxlike.typing import Key
+from coaxlike.typing import Flag, Key, Scalar
 
 Start = tuple[jax.Array, jax.Array]
-Step = tuple[jax.Array, jax.Array, Any, Any]
+Step = tuple[jax.Array, jax.Array, Scalar, Flag]
 
 
 def _symmetric_box(*high: float) -> Box:
@@ -23,7 +22,7 @@ def _symmetric_box(*high: float) -> Box:
     return Box(-bound, bound)
 
 
-def _uniform(key: Key, size: int, low: Any, high: Any) -> jax.Array:
+def _uniform(key: Key, size: int, low: float | np.ndarray, high: float | np.ndarray) -> jax.Array:
     return draws.uniform(key, (size,), jnp.float32, low, high)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from coaxlike.errors import EpisodeDoneError, UnavailableActionError
+from coaxlike.typing import Array
 
 _ROWS, _COLS = 6, 7
 _EMPTY, _SECOND, _FIRST = 0, 1, 2  # a cell's content, which is also its digit in a state id
@@ -81,7 +82,9 @@ class ConnectFourEnv(gymnasium.Env):
             self.render()
         return self.state, {"state_id": self.state_id}
 
-    def step(self, a: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(
+        self, a: int | np.integer | Array
+    ) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         """Drop a stone of the player to move in column ``a``.
 
         Raises:
@@ -108,7 +111,7 @@ class ConnectFourEnv(gymnasium.Env):
             self.render()
         return self.state, reward, self._done, False, {"state_id": self.state_id}
 
-    def render(self, *args: Any, **kwargs: Any) -> Any:
+    def render(self, *args: object, **kwargs: object) -> Any:
         """Draw the board as text, with a mark over the last move. Arguments are ignored."""
         rule = "+---" * _COLS + "+"
         lines = ["".join("  ▽ " if c == self._last_move else "    " for c in range(_COLS)), rule]

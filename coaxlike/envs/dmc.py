@@ -9,6 +9,7 @@ from gymnasium.spaces import Box
 
 from coaxlike._base.extras import import_extra
 from coaxlike._base.public import stored
+from coaxlike.typing import ArrayLike
 
 
 def make_dmc(
@@ -61,7 +62,7 @@ class ControlSuiteEnv(gymnasium.Env):
         task: str,
         seed: int | None,
         render_mode: str = "rgb_array",
-        **camera: Any,
+        **camera: int | str,
     ) -> None:
         suite = import_extra("dm_control.suite", "dmc")
         self.render_mode = render_mode
@@ -84,7 +85,7 @@ class ControlSuiteEnv(gymnasium.Env):
             self._task_env.task.random.seed(seed)
         return _observation(self._task_env.reset()), {}
 
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: ArrayLike) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         step = self._task_env.step(np.asarray(action))
         # The suite marks a true ending by a discount of 0, and keeps 1 at its time limit.
         terminated = bool(step.last() and step.discount == 0)

@@ -2,16 +2,20 @@
 
 from abc import ABC, abstractmethod
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from gymnasium.spaces import Space
+from jax.typing import DTypeLike
 
 from coaxlike.core.component import Component
 from coaxlike.core.packing import check_same_shapes
 from coaxlike.ops.spaces import check_space, map_space
-from coaxlike.typing import Action, Key, Observation, PyTree
+from coaxlike.typing import Action, ArrayLike, Flag, Key, Observation, PyTree, Scalar
+
+#: ``(state, observation)`` to go on from, then ``s_next``, ``r``, ``terminated`` and ``truncated``.
+Advance = tuple[tuple[PyTree, Observation], Observation, jax.Array, jax.Array, jax.Array]
 
 
 class Dynamics(Component, ABC):
@@ -50,7 +54,9 @@ class Dynamics(Component, ABC):
         """Draw the start of an episode: ``(state, observation)``. The state is any pytree."""
 
     @abstractmethod
-    def step(self, key: Key, state: PyTree, action: Action) -> tuple[PyTree, Observation, Any, Any]:
+    def step(
+        self, key: Key, state: PyTree, action: Action
+    ) -> tuple[PyTree, Observation, Scalar, Flag]:
         """Take one action: ``(state, observation, reward, terminated)``.
 
         The state keeps the structure, shapes and dtypes that :meth:`reset` gave it. The reward and
@@ -58,8 +64,8 @@ class Dynamics(Component, ABC):
         """
 
     def _step_and_reset(
-        self, step_key: Key, reset_key: Key, state: PyTree, action: Action, is_last: Any
-    ) -> tuple[Any, ...]:
+        self, step_key: Key, reset_key: Key, state: PyTree, action: Action, is_last: Flag
+    ) -> Advance:
         """Gives ``(state, observation)`` to go on from, then ``s_next``, ``r`` and the flags."""
         state, s_next, r, terminated = conform(self, state, self.step(step_key, state, action))
         onward = jax.tree.map(
@@ -67,7 +73,7 @@ class Dynamics(Component, ABC):
             checked_reset(self, reset_key),
             (state, s_next),
         )
-        return onward, s_next, r, terminated, is_last
+        return onward, s_next, r, terminated, jnp.asarray(is_last)
 
 
 def checked_reset(dynamics: Dynamics, key: Key) -> tuple[PyTree, Observation]:
@@ -79,7 +85,9 @@ def checked_reset(dynamics: Dynamics, key: Key) -> tuple[PyTree, Observation]:
     return state, _as_observation(where, dynamics.observation_space, result[1])
 
 
-def conform(dynamics: Dynamics, state: PyTree, result: Any) -> tuple[Any, ...]:
+def conform(
+    dynamics: Dynamics, state: PyTree, result: tuple
+) -> tuple[PyTree, Observation, jax.Array, jax.Array]:
     """Check what ``step`` returned for a state, and give it fixed dtypes."""
     where = f"{type(dynamics).__name__}.step"
     _check_items(where, result, "state, observation, reward, terminated")
@@ -103,7 +111,7 @@ def check_dynamics(dynamics: Dynamics) -> None:
             raise TypeError(f"{type(dynamics).__name__} must set {name} to a Gymnasium space")
         check_space(getattr(dynamics, name))
 
-    def first_step() -> Any:
+    def first_step() -> PyTree:
         key = jax.random.key(0)
         action = map_space(lambda part: jnp.zeros(part.shape, _dtype(part)), dynamics.action_space)
         return dynamics._step_and_reset(key, key, checked_reset(dynamics, key)[0], action, False)
@@ -111,14 +119,14 @@ def check_dynamics(dynamics: Dynamics) -> None:
     jax.eval_shape(first_step)
 
 
-def _check_items(where: str, result: Any, items: str) -> None:
+def _check_items(where: str, result: tuple, items: str) -> None:
     is_sequence = isinstance(result, tuple | list)
     if not is_sequence or len(result) != len(items.split()):
         got = f"{len(result)} items" if is_sequence else "no tuple"
         raise TypeError(f"{where} must return ({items}), got {got}")
 
 
-def _dtype(space: Any) -> Any:
+def _dtype(space: Space) -> np.dtype:
     return jax.dtypes.canonicalize_dtype(space.dtype)
 
 
@@ -127,7 +135,9 @@ def _as_observation(where: str, space: Space, observation: Observation) -> Obser
     return map_space(lambda part, x: _cast(name, x, _dtype(part), part.shape), space, observation)
 
 
-def _cast(name: str, x: Any, dtype: Any, shape: tuple[int, ...] | None = None) -> jax.Array:
+def _cast(
+    name: str, x: ArrayLike, dtype: DTypeLike | None, shape: tuple[int, ...] | None = None
+) -> jax.Array:
     try:
         x = jnp.asarray(x)
     except (TypeError, ValueError):
@@ -142,5 +152,5 @@ def _cast(name: str, x: Any, dtype: Any, shape: tuple[int, ...] | None = None) -
     return jax.lax.convert_element_type(x, dtype)
 
 
-def _generality(dtype: Any) -> int:
+def _generality(dtype: np.dtype) -> int:
     return 0 if dtype.kind == "b" else 1 if dtype.kind in "iu" else 2

@@ -53,11 +53,13 @@ class FrozenLake(Dynamics):
         self._rewards = np.select([tiles == "G", tiles == "H"], [goal, hole], frozen)
         self._is_end = np.isin(tiles, ["G", "H"])
 
-    def reset(self, key: Key) -> tuple[Any, Any]:
+    def reset(self, key: Key) -> tuple[jax.Array, jax.Array]:
         tile = self._starts[0] if len(self._starts) == 1 else draws.choice(key, self._starts)
         return tile, tile
 
-    def step(self, key: Key, state: jax.Array, action: jax.Array) -> tuple[Any, Any, Any, Any]:
+    def step(
+        self, key: Key, state: jax.Array, action: jax.Array
+    ) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
         if self.is_slippery:
             luck, slip = draws.uniform(key), (1 - self.success_rate) / 2
             left, right = (jnp.asarray(x, jnp.int32) for x in (luck < slip, luck >= 1 - slip))

@@ -12,10 +12,15 @@ from coaxlike.envs.outcome import Outcome
 from coaxlike.envs.runners import Runner, SingleRunner, VectorRunner
 from coaxlike.errors import TraceError
 from coaxlike.ops.arguments import as_count
-from coaxlike.typing import Batch
+from coaxlike.typing import Batch, Seed
 
 
-def from_gymnasium(env: Any, *, num_envs: int | None = None, seed: Any = None) -> VectorEnv:
+def from_gymnasium(
+    env: str | gymnasium.Env | gymnasium.vector.VectorEnv,
+    *,
+    num_envs: int | None = None,
+    seed: Seed = None,
+) -> VectorEnv:
     """A batch of Gymnasium environments, for a Python loop. It takes them over, and resets them.
 
     Observations and outcomes are NumPy arrays, and actions may be NumPy's or JAX's. Every kind of
@@ -80,7 +85,7 @@ class GymnasiumEnv(VectorEnv):
         runner = self._runner
         return runner.step(checked_actions(runner.action_space, A, runner.size, np))
 
-    def reset(self, seed: Any = None) -> Batch:
+    def reset(self, seed: Seed = None) -> Batch:
         _refuse_trace("be reset")
         self._runner.reset(checked_seed(seed))
         return self._runner.observation
@@ -115,10 +120,12 @@ def _refuse_trace(what: str) -> None:
         raise _trace_error(what)
 
 
-def checked_seed(seed: Any) -> int | None:
+def checked_seed(seed: Seed) -> int | None:
     if is_traced(seed):
         raise _trace_error("take a traced seed")
     if seed is None:
         return None
-    is_integer_array = getattr(seed, "shape", None) == () and "int" in str(seed.dtype)
+    is_integer_array = getattr(seed, "shape", None) == () and "int" in str(
+        getattr(seed, "dtype", "")
+    )
     return as_count(int(seed) if is_integer_array else seed, "seed", least=0)

@@ -11,13 +11,15 @@ from coaxlike._base.checks import is_traced
 from coaxlike._base.public import stored
 from coaxlike.core.fields import State
 from coaxlike.envs.base import VectorEnv
-from coaxlike.envs.dynamics import Dynamics, conform
+from coaxlike.envs.dynamics import Advance, Dynamics, conform
 from coaxlike.envs.jax_env import JaxEnv
 from coaxlike.errors import TraceError
-from coaxlike.typing import Action, Key, Observation, PyTree
+from coaxlike.typing import Action, Flag, Key, Observation, PyTree, Scalar, Seed
 
 
-def from_gymnax(env: Any, params: Any = None, num_envs: int = 1, *, seed: Any = None) -> VectorEnv:
+def from_gymnax(
+    env: Any, params: PyTree = None, num_envs: int = 1, *, seed: Seed = None
+) -> VectorEnv:
     """A batch of a gymnax environment, which steps eagerly and also under any JAX transform.
 
     The spaces become Gymnasium's. The time limit and the resets stay gymnax's own.
@@ -52,7 +54,7 @@ class Gymnax(Dynamics):
     # Only the parameters that are swept are traced: an environment may use another as a shape.
     _swept = State()
 
-    def __init__(self, env: Any, params: Any) -> None:
+    def __init__(self, env: Any, params: PyTree) -> None:
         self.env = env
         with jax.ensure_compile_time_eval():  # gymnax computes its bounds in JAX
             params = env.default_params if params is None else params
@@ -67,7 +69,7 @@ class Gymnax(Dynamics):
         self._fixed = jax.tree.unflatten(structure, [0 if is_traced(x) else x for x in leaves])
 
     @property
-    def params(self) -> Any:
+    def params(self) -> PyTree:
         leaves, structure = jax.tree.flatten(self._fixed)
         return jax.tree.unflatten(structure, [self._swept.get(i, x) for i, x in enumerate(leaves)])
 
@@ -75,13 +77,15 @@ class Gymnax(Dynamics):
         observation, state = self.env.reset(key, self.params)
         return state, observation
 
-    def step(self, key: Key, state: PyTree, action: Action) -> tuple[PyTree, Observation, Any, Any]:
+    def step(
+        self, key: Key, state: PyTree, action: Action
+    ) -> tuple[PyTree, Observation, Scalar, Flag]:
         (state, _), s_next, r, terminated, _ = self._step_and_reset(key, key, state, action, False)
         return state, s_next, r, terminated
 
     def _step_and_reset(
-        self, step_key: Key, reset_key: Key, state: PyTree, action: Action, is_last: Any
-    ) -> tuple[Any, ...]:
+        self, step_key: Key, reset_key: Key, state: PyTree, action: Action, is_last: Flag
+    ) -> Advance:
         # gymnax has to do the reset, as its wrappers carry state from one episode to the next.
         result = self.env.step(step_key, state, action, self.params)
         if len(result) != 6 or "final_observation" not in result[-1]:
@@ -93,11 +97,13 @@ class Gymnax(Dynamics):
         observation, new, r, terminated, truncated, info = result
         r, terminated = jnp.squeeze(r), jnp.asarray(terminated, bool).squeeze()
         onward = conform(self, state, (new, observation, r, terminated))[:2]
-        _, *ending = conform(self, state, (new, info["final_observation"], r, terminated))
-        return onward, *ending, jnp.asarray(truncated, bool).squeeze()
+        _, s_next, r, terminated = conform(
+            self, state, (new, info["final_observation"], r, terminated)
+        )
+        return onward, s_next, r, terminated, jnp.asarray(truncated, bool).squeeze()
 
 
-def _convert(space: Any, example: Any) -> spaces.Space:
+def _convert(space: Any, example: PyTree) -> spaces.Space:
     """The Gymnasium space. gymnax's Catch declares a Box of integers, yet gives floats."""
     if isinstance(space, spaces.Space):
         return space

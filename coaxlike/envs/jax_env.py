@@ -1,7 +1,6 @@
 """Runs a batch of environments that are written in JAX."""
 
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +16,7 @@ from coaxlike.envs.dynamics import Dynamics, check_dynamics, checked_reset
 from coaxlike.envs.outcome import Outcome
 from coaxlike.ops.arguments import as_count
 from coaxlike.ops.keys import as_key
-from coaxlike.typing import Batch, Key
+from coaxlike.typing import Batch, Key, Seed
 
 _STRIDE = np.uint32(0x9E3779B9)  # odd, so that its multiples are distinct
 
@@ -31,7 +30,9 @@ class JaxEnv(VectorEnv, Seeded):
     _episode_return = State(per_device=True)
     _episode_length = State(per_device=True)
 
-    def __init__(self, dynamics: Dynamics, num_envs: int, seed: Any, time_limit: Any) -> None:
+    def __init__(
+        self, dynamics: Dynamics, num_envs: int, seed: Seed, time_limit: int | None
+    ) -> None:
         num_envs = as_count(num_envs, "num_envs")
         if time_limit is not None:
             self.max_episode_steps = as_count(time_limit, "max_episode_steps")
@@ -54,7 +55,7 @@ class JaxEnv(VectorEnv, Seeded):
     def observation(self) -> Batch:
         return self._observation
 
-    def reset(self, seed: Any = None) -> Batch:
+    def reset(self, seed: Seed = None) -> Batch:
         if seed is not None:
             recorded = self._random_seed, self._was_given_seed
             self._seed(seed, "environment")

@@ -1,11 +1,11 @@
 """What one step of a batch of environments gives."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from coaxlike.typing import Batch
+from coaxlike.typing import Array, Batch
 
 
 class Outcome(NamedTuple):
@@ -30,20 +30,20 @@ class Outcome(NamedTuple):
     """
 
     S_next: Batch
-    R: Any
-    terminated: Any
-    truncated: Any
-    valid: Any
-    episode_return: Any
-    episode_length: Any
+    R: Array
+    terminated: Array
+    truncated: Array
+    valid: Array
+    episode_return: Array
+    episode_length: Array
 
     @property
-    def done(self) -> Any:
+    def done(self) -> Array:
         """Whether the episode ended, in either way. Its return and length are then final."""
         return self.terminated | self.truncated
 
 
-def episode_starts(lengths: jax.Array, sees_lengths: jax.Array) -> tuple[jax.Array, jax.Array]:
+def episode_starts(lengths: Array, sees_lengths: jax.Array) -> tuple[Array, jax.Array]:
     """Which steps say that they start an episode, and whether that can be believed by now.
 
     An ``Outcome`` made by hand may hold anything as its ``episode_length``, such as ones.

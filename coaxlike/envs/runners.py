@@ -7,7 +7,7 @@ may write its next observation into the same array.
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, SupportsFloat
 
 import gymnasium
 import numpy as np
@@ -20,6 +20,8 @@ from coaxlike._base.transitions import is_frozen
 from coaxlike.envs.outcome import Outcome
 from coaxlike.ops.spaces import check_space, map_space
 from coaxlike.typing import Batch, SpaceElement
+
+_Step = tuple[Batch, Batch, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 _resetting: "weakref.WeakSet[VectorRunner]" = weakref.WeakSet()
 
@@ -88,7 +90,7 @@ class Runner(ABC):
         """Reset every environment."""
 
     @abstractmethod
-    def _step(self, A: Batch) -> tuple[Any, ...]:
+    def _step(self, A: Batch) -> _Step:
         """Gives the observations to go on from, ``S_next``, ``R`` and the three flags."""
 
 
@@ -107,7 +109,7 @@ class SingleRunner(Runner):
         starts = (env.reset(seed=s)[0] for env, s in zip(self.envs, seeds, strict=True))
         return self._stack([_keep(self.observation_space, s) for s in starts])
 
-    def _step(self, A: Batch) -> tuple[Any, ...]:
+    def _step(self, A: Batch) -> _Step:
         space, successors, starts = self.observation_space, [], {}
         R, (terminated, truncated) = np.empty(self.size), np.empty((2, self.size), bool)
         for i, (env, a) in enumerate(zip(self.envs, _rows(self.action_space, A), strict=True)):
@@ -166,7 +168,7 @@ class VectorRunner(Runner):
             inner.closed = True
         super().close()
 
-    def _step(self, A: Batch) -> tuple[Any, ...]:
+    def _step(self, A: Batch) -> _Step:
         S, R, terminated, truncated, info = self._step_env(A)
         S = S_next = _keep(self.observation_space, S)
         valid = ~self.resetting
@@ -242,18 +244,20 @@ class _KeepsFinalObservation:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.env, name)
 
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+    def step(
+        self, action: SpaceElement
+    ) -> tuple[SpaceElement, SupportsFloat, bool, bool, dict[str, Any]]:
         s, r, terminated, truncated, info = self.env.step(action)
         s = _keep(self.env.observation_space, s) if terminated or truncated else s
         return s, r, terminated, truncated, info
 
 
-def _keep(space: Space, x: Any) -> Any:
+def _keep(space: Space, x: SpaceElement) -> SpaceElement:
     """A member of a space, or a batch, as arrays of its dtypes that no one else can write to."""
     return map_space(_keep_array, space, x)
 
 
-def _keep_array(space: Space, x: Any) -> np.ndarray:
+def _keep_array(space: Space, x: SpaceElement) -> np.ndarray:
     if is_frozen(x) and x.dtype == space.dtype:
         return x
     array = np.array(x)

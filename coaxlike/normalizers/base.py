@@ -1,7 +1,7 @@
 """What the normalisers share: running statistics that can be frozen."""
 
 import math
-from typing import Any
+from collections.abc import Hashable
 
 import jax
 import jax.numpy as jnp
@@ -11,17 +11,18 @@ from coaxlike._base.checks import require
 from coaxlike.core.component import Component
 from coaxlike.core.fields import Number, State, checked_number
 from coaxlike.ops.moments import add_samples
+from coaxlike.typing import Array, ArrayLike
 
 
 class _Flag(State):
     """One bool, which is traced."""
 
-    def _accept(self, component: Any, value: Any) -> Any:
+    def _accept(self, component: Component, value: bool | Array) -> bool | Array:
         if jnp.shape(value) != () or getattr(value, "dtype", type(value)) not in (bool,):
             raise TypeError(f"{type(component).__name__}.{self.name} must be a bool, got {value!r}")
         return value if isinstance(value, jax.core.Tracer) else bool(value)
 
-    def _as_arrays(self, held: Any) -> Any:
+    def _as_arrays(self, held: bool | Array) -> Array:
         return np.array(held) if type(held) is bool else held
 
 
@@ -30,7 +31,7 @@ class Normalizer(Component):
     epsilon = Number(1e-30)
     _moments = State()
 
-    def __init__(self, clip: float | None, epsilon: float, axis_name: Any) -> None:
+    def __init__(self, clip: float | None, epsilon: float, axis_name: Hashable) -> None:
         if isinstance(clip, jax.core.Tracer):
             raise TypeError("clip must be concrete, because it bounds a space; got a traced value")
         self._clip = math.inf if clip in (None, math.inf) else checked_number("clip", clip, 1e-30)
@@ -41,9 +42,9 @@ class Normalizer(Component):
         """The bound on the size of a result."""
         return self._clip
 
-    def _added(self, moments: jax.Array, X: jax.Array, where: Any, what: str) -> jax.Array:
-        where = where & jnp.isfinite(X) & jnp.logical_not(self.frozen)
-        new = add_samples(moments, X, where, self.axis_name)
+    def _added(self, moments: jax.Array, X: jax.Array, where: bool | Array, what: str) -> jax.Array:
+        counts = jnp.isfinite(X) & where & jnp.logical_not(self.frozen)
+        new = add_samples(moments, X, counts, self.axis_name)
         ok = jnp.isfinite(new).all(axis=(-2, -1), keepdims=True)
         require(ok, ValueError, f"{what} must be small enough for float32 to hold their variance")
         return jnp.where(ok, new, moments)
@@ -53,7 +54,7 @@ class Normalizer(Component):
         return jnp.clip(X / deviation, -self._clip, self._clip)
 
 
-def finite_floats(X: Any, what: str) -> jax.Array:
+def finite_floats(X: ArrayLike, what: str) -> jax.Array:
     X = jnp.asarray(X, jnp.float32)
     require(jnp.isfinite(X), ValueError, f"{what} must be finite, got {{got}}", X)
     return X

@@ -1,7 +1,7 @@
 """Standardises observations."""
 
+from collections.abc import Hashable
 from functools import partial
-from typing import Any
 
 import jax
 from gymnasium.spaces import Box, Dict, Space, Tuple
@@ -12,7 +12,7 @@ from coaxlike.normalizers.base import Normalizer, finite_floats
 from coaxlike.ops.arguments import as_array
 from coaxlike.ops.moments import mean_and_variance, no_moments, subtract_mean
 from coaxlike.ops.spaces import check_space, map_space, space_of
-from coaxlike.typing import Batch, PyTree
+from coaxlike.typing import Array, ArrayLike, Batch, HasSpaces, PyTree
 
 
 class ObservationNormalizer(Normalizer):
@@ -50,11 +50,11 @@ class ObservationNormalizer(Normalizer):
 
     def __init__(
         self,
-        env: Any,
+        env: HasSpaces,
         *,
         clip: float | None = 10.0,
         epsilon: float = 1e-8,
-        axis_name: Any = None,
+        axis_name: Hashable = None,
     ) -> None:
         super().__init__(clip, epsilon, axis_name)
         if not hasattr(env, "observation_space") or not hasattr(env, "action_space"):
@@ -67,7 +67,7 @@ class ObservationNormalizer(Normalizer):
             lambda part: no_moments(part.shape) if isinstance(part, Box) else None, space
         )
 
-    def __call__(self, S: Batch, *, where: Any = None) -> Batch:
+    def __call__(self, S: Batch, *, where: ArrayLike | None = None) -> Batch:
         """Add observations to the statistics, unless frozen, and then normalise them.
 
         Args:
@@ -78,8 +78,8 @@ class ObservationNormalizer(Normalizer):
         return self._add(S, rows_in_play(S) if where is None else as_array(where, "where"))
 
     @compiled
-    def _add(self, S: Batch, where: Any) -> Batch:
-        def add(part: Any, X: Any, moments: Any) -> Any:
+    def _add(self, S: Batch, where: Array | None) -> Batch:
+        def add(part: Box, X: ArrayLike, moments: jax.Array | None) -> jax.Array | None:
             if moments is None:
                 return None
             X = _as_box(part, X)
@@ -98,7 +98,7 @@ class ObservationNormalizer(Normalizer):
     def normalize(self, S: Batch) -> Batch:
         """Normalise observations by the statistics as they stand. This writes nothing."""
 
-        def scale(part: Any, X: Any, moments: Any) -> Any:
+        def scale(part: Box, X: ArrayLike, moments: jax.Array | None) -> ArrayLike:
             if moments is None:
                 return X
             return self._scaled(
@@ -126,11 +126,11 @@ def _normalized_space(space: Space, clip: float) -> Space:
     return Box(-clip, clip, space.shape) if isinstance(space, Box) else space
 
 
-def _statistic(which: int, _: Space, moments: Any) -> Any:
+def _statistic(which: int, _: Space, moments: jax.Array | None) -> jax.Array | None:
     return None if moments is None else mean_and_variance(moments)[which]
 
 
-def _as_box(space: Box, X: Any) -> jax.Array:
+def _as_box(space: Box, X: ArrayLike) -> jax.Array:
     X = finite_floats(X, "observations")
     if X.shape[max(X.ndim - len(space.shape), 0) :] != space.shape:
         raise ValueError(

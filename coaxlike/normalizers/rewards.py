@@ -1,6 +1,6 @@
 """Scales rewards."""
 
-from typing import Any
+from collections.abc import Hashable
 
 import jax
 import jax.numpy as jnp
@@ -8,10 +8,12 @@ import numpy as np
 
 from coaxlike.core.fields import Number, State
 from coaxlike.core.methods import compiled
+from coaxlike.envs.base import VectorEnv
 from coaxlike.envs.outcome import Outcome, episode_starts
 from coaxlike.normalizers.base import Normalizer, finite_floats
 from coaxlike.ops.arguments import as_count
 from coaxlike.ops.moments import mean_and_variance, no_moments
+from coaxlike.typing import Array
 
 
 class RewardNormalizer(Normalizer):
@@ -51,12 +53,12 @@ class RewardNormalizer(Normalizer):
 
     def __init__(
         self,
-        env: Any,
+        env: VectorEnv,
         gamma: float,
         *,
         clip: float | None = 10.0,
         epsilon: float = 1e-8,
-        axis_name: Any = None,
+        axis_name: Hashable = None,
     ) -> None:
         super().__init__(clip, epsilon, axis_name)
         if not hasattr(env, "num_envs"):
@@ -90,7 +92,9 @@ class RewardNormalizer(Normalizer):
         return mean_and_variance(self._moments)[1]
 
     @compiled
-    def _step(self, R: Any, terminated: Any, truncated: Any, valid: Any, lengths: Any) -> jax.Array:
+    def _step(
+        self, R: Array, terminated: Array, truncated: Array, valid: Array, lengths: Array | None
+    ) -> jax.Array:
         R, terminated, truncated, valid = map(jnp.asarray, (R, terminated, truncated, valid))
         if (shapes := {x.shape for x in (R, terminated, truncated, valid)}) != {
             self._returns.shape
@@ -110,7 +114,7 @@ class RewardNormalizer(Normalizer):
         return self._scale(R)
 
     @compiled
-    def _scale(self, R: Any) -> jax.Array:
+    def _scale(self, R: Array) -> jax.Array:
         mean, variance = mean_and_variance(self._moments)
         # Returns that are all equal, as the first are, have no deviation: their size stands in.
         spread = jnp.where(variance > 0, variance, mean**2)
@@ -121,6 +125,6 @@ class RewardNormalizer(Normalizer):
         self._returns = jnp.zeros_like(self._returns)
 
 
-def _check_is_outcome(outcome: Any) -> None:
+def _check_is_outcome(outcome: object) -> None:
     if not isinstance(outcome, Outcome):
         raise TypeError(f"expected the Outcome of env.step, got {type(outcome).__name__}")

@@ -1,16 +1,15 @@
 """Element-wise maps that keep their range and their slope at the edges."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from coaxlike._base.checks import require
 from coaxlike.ops.arguments import as_array, as_floats
+from coaxlike.typing import ArrayLike, Scalar
 
 
-def clipped_logit(x: Any, epsilon: Any = 1e-15) -> jax.Array:
+def clipped_logit(x: ArrayLike, epsilon: Scalar = 1e-15) -> jax.Array:
     r"""The inverse of the sigmoid, kept finite at 0 and 1.
 
     .. math:: \log\max(\epsilon, x) - \log\max(\epsilon, 1 - x)
@@ -35,7 +34,7 @@ def clipped_logit(x: Any, epsilon: Any = 1e-15) -> jax.Array:
 
 
 @jax.jit
-def _clipped_logit(x: jax.Array, complement: jax.Array | None, epsilon: Any) -> jax.Array:
+def _clipped_logit(x: jax.Array, complement: jax.Array | None, epsilon: Scalar) -> jax.Array:
     p = as_floats(x)
     floor = jnp.maximum(epsilon, jnp.finfo(p.dtype).tiny)
 
@@ -47,7 +46,7 @@ def _clipped_logit(x: jax.Array, complement: jax.Array | None, epsilon: Any) -> 
     return logit.astype(x.dtype if jnp.issubdtype(x.dtype, jnp.floating) else p.dtype)
 
 
-def double_relu(arr: Any) -> jax.Array:
+def double_relu(arr: ArrayLike) -> jax.Array:
     r"""The negative and the positive part of an array, side by side.
 
     .. math:: [\min(x, 0),\ \max(x, 0)]

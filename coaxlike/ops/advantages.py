@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +9,15 @@ import numpy as np
 
 from coaxlike._base.checks import is_traced, require
 from coaxlike.ops.arguments import as_array, as_floats, as_scalar
+from coaxlike.typing import ArrayLike, Scalar
 
 
 def normalize_advantages(
-    Adv: Any, *, W: Any = None, axis_name: Hashable = None, epsilon: Any = 1e-8
+    Adv: ArrayLike,
+    *,
+    W: ArrayLike | None = None,
+    axis_name: Hashable = None,
+    epsilon: Scalar = 1e-8,
 ) -> jax.Array:
     r"""Shift and scale advantages to a mean of 0 and a standard deviation of 1.
 
@@ -48,7 +52,9 @@ def normalize_advantages(
 
 
 @partial(jax.jit, static_argnums=3)
-def _normalize(Adv: jax.Array, W: jax.Array | None, epsilon: Any, axis_name: Hashable) -> jax.Array:
+def _normalize(
+    Adv: jax.Array, W: jax.Array | None, epsilon: jax.Array, axis_name: Hashable
+) -> jax.Array:
     Adv = as_floats(Adv)
     W = jnp.ones_like(Adv) if W is None else W.astype(Adv.dtype)
 

@@ -1,6 +1,6 @@
 """Coerces and checks the arguments that the operations have in common."""
 
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -8,14 +8,14 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from coaxlike._base.checks import is_traced
-from coaxlike.typing import Array
+from coaxlike.typing import Array, ArrayLike, HostSeed
 
 AnyArray = TypeVar("AnyArray", bound=Array)
 
 _WIDE = frozenset(map(np.dtype, ("float32", "float64", "complex64", "complex128")))
 
 
-def as_array(x: Any, name: str) -> Any:
+def as_array(x: object, name: str) -> Array:
     """``x`` as an array of numbers, left on the host unless JAX already holds it.
 
     A compiled function takes a NumPy array directly, which saves the dispatch of a transfer.
@@ -28,7 +28,7 @@ def as_array(x: Any, name: str) -> Any:
     return array
 
 
-def as_scalar(x: Any, name: str) -> Any:
+def as_scalar(x: object, name: str) -> Array:
     """One real number, concrete or traced, as a 0-d array."""
     x = as_array(x, name)
     if x.shape != ():
@@ -36,12 +36,12 @@ def as_scalar(x: Any, name: str) -> Any:
     return x if isinstance(x, jax.core.Tracer) else np.asarray(x, float)
 
 
-def is_numeric(dtype: Any) -> bool:
+def is_numeric(dtype: DTypeLike) -> bool:
     """Whether a dtype is one of numbers or of bools."""
     return getattr(dtype, "kind", "V") in "biufc" or jnp.issubdtype(dtype, jnp.number)
 
 
-def as_floats(x: Any) -> jax.Array:
+def as_floats(x: ArrayLike) -> jax.Array:
     """``x`` in a float dtype of at least 32 bits, where negating and squaring don't wrap."""
     x = jnp.asarray(x)
     return x.astype(x.dtype if x.dtype in _WIDE else jnp.float32)
@@ -55,17 +55,19 @@ def common_dtype(*arrays_or_dtypes: Array | DTypeLike) -> np.dtype:
 
 def with_rank(x: AnyArray, ndim: int) -> AnyArray:
     """``x`` with the leading axes that broadcasting would add, which JAX can be set to refuse."""
-    return x.reshape((1,) * (ndim - x.ndim) + x.shape) if 0 < x.ndim < ndim else x
+    if not 0 < x.ndim < ndim:
+        return x
+    return cast(AnyArray, x.reshape((1,) * (ndim - x.ndim) + x.shape))
 
 
 def promoted(*operands: Array | float) -> list[Array]:
     """Arrays of one dtype and rank, which combine under any setting of JAX's."""
-    arrays = [x if hasattr(x, "dtype") else jnp.asarray(x) for x in operands]
+    arrays = [jnp.asarray(x) if isinstance(x, int | float) else x for x in operands]
     dtype, ndim = common_dtype(*arrays), max(x.ndim for x in arrays)
     return [with_rank(x if x.dtype == dtype else x.astype(dtype), ndim) for x in arrays]
 
 
-def is_integer(value: Any) -> bool:
+def is_integer(value: object) -> bool:
     """Whether a value is a Python or NumPy integer, and not a bool."""
     return isinstance(value, int | np.integer) and not isinstance(value, bool)
 
@@ -79,7 +81,7 @@ def as_count(value: Any, name: str, least: int = 1) -> int:
     return int(value)
 
 
-def as_axis(axis: Any, shape: tuple[int, ...], error: type[Exception] = ValueError) -> int:
+def as_axis(axis: int, shape: tuple[int, ...], error: type[Exception] = ValueError) -> int:
     """An axis of an array of the given shape, counted from the front."""
     if not is_integer(axis):
         raise TypeError(f"axis must be an int, got {axis!r}")
@@ -88,10 +90,10 @@ def as_axis(axis: Any, shape: tuple[int, ...], error: type[Exception] = ValueErr
     return int(axis) % len(shape)
 
 
-def as_generator(seed: Any) -> np.random.Generator:
+def as_generator(seed: HostSeed) -> np.random.Generator:
     """A generator from ``None``, an int, or a NumPy generator of either kind, which advances."""
     if isinstance(seed, np.random.RandomState):
-        seed = seed.randint(2**32, size=4, dtype=np.uint32)
-    elif not (seed is None or is_integer(seed) or isinstance(seed, np.random.Generator)):
+        return np.random.default_rng(seed.randint(2**32, size=4, dtype=np.uint32))
+    if not (seed is None or is_integer(seed) or isinstance(seed, np.random.Generator)):
         raise TypeError(f"a seed must be None, an int, a RandomState or a Generator, got {seed!r}")
     return np.random.default_rng(seed)

@@ -7,18 +7,20 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 
 from coaxlike.ops.arguments import as_axis, is_numeric
+from coaxlike.typing import Array
 
 
 def check_array(
-    arr: Any,
-    ndim: Any = None,
+    arr: Array,
+    ndim: int | Iterable[int] | None = None,
     ndim_min: int | None = None,
     ndim_max: int | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | Iterable[DTypeLike] | None = None,
     shape: Iterable[int] | None = None,
-    axis_size: Any = None,
+    axis_size: int | Iterable[int] | None = None,
     axis: int | None = None,
     except_np: bool = False,
 ) -> None:
@@ -63,12 +65,12 @@ def check_array(
         raise TypeError(f"expected an array of dtype {dtype}, got one of dtype {arr.dtype}")
 
 
-def _alternatives(value: Any) -> list[Any]:
+def _alternatives(value: object) -> list[Any]:
     # A list, because a dtype equals its name and its scalar type but does not hash like them.
     return list(value) if isinstance(value, list | tuple | set | frozenset | range) else [value]
 
 
-def idx(arr: Any, axis: int = 0) -> jax.Array:
+def idx(arr: Array, axis: int = 0) -> jax.Array:
     """The int32 indices ``0, 1, ...`` along one axis of a JAX or NumPy array.
 
     >>> import numpy as np
@@ -80,7 +82,7 @@ def idx(arr: Any, axis: int = 0) -> jax.Array:
     return jnp.arange(arr.shape[as_axis(axis, arr.shape, TypeError)], dtype=jnp.int32)
 
 
-def isscalar(num: Any) -> bool:
+def isscalar(num: object) -> bool:
     """Whether something is a number, or a numeric array of any rank that has one element.
 
     >>> import numpy as np

@@ -11,10 +11,10 @@ import numpy as np
 from coaxlike._base.checks import is_traced
 from coaxlike._base.public import made_by, stored
 from coaxlike.ops.arguments import as_axis, is_integer
-from coaxlike.typing import Batch, PyTree
+from coaxlike.typing import Array, ArrayLike, Batch, PyTree
 
 
-def batch_to_single(pytree: Batch, index: Any = 0) -> PyTree:
+def batch_to_single(pytree: Batch, index: int | slice | Array = 0) -> PyTree:
     """Take one row of every leaf. NumPy leaves stay NumPy unless the index is traced.
 
     Args:
@@ -70,7 +70,7 @@ def _add_batch_axis(tree: PyTree) -> Batch:
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, leaf.dtype)[None], tree)
 
 
-def common_size(leaves: Sequence[Any], axis: int = 0) -> int:
+def common_size(leaves: Sequence[Array], axis: int = 0) -> int:
     """The size that all the leaves of a batch have along an axis."""
     if not leaves:
         raise ValueError("expected a pytree with at least one array, got one with no leaves")
@@ -105,7 +105,9 @@ def chunks_pow2(transition_batch: Batch) -> Iterator[Batch]:
         start = stop
 
 
-def unvectorize(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+def unvectorize(
+    f: Callable[..., Any], in_axes: PyTree = 0, out_axes: PyTree = 0
+) -> Callable[..., Any]:
     """The inverse of :func:`jax.vmap`: make a function of batches take a single instance.
 
     Args:
@@ -140,17 +142,17 @@ def unvectorize(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> C
     return made_by(single, unvectorize, f, in_axes, out_axes)
 
 
-def _is_one_axis(axes: Any) -> bool:
+def _is_one_axis(axes: PyTree) -> bool:
     return axes is None or is_integer(axes)
 
 
 @stored
-def _expand(leaf: Any, axis: int) -> jax.Array:
+def _expand(leaf: ArrayLike, axis: int) -> jax.Array:
     return jnp.expand_dims(jnp.asarray(leaf), axis)
 
 
 @stored
-def _along_axes(op: Callable[..., Any], axes: Any, tree: PyTree, name: str) -> PyTree:
+def _along_axes(op: Callable[..., Any], axes: PyTree, tree: PyTree, name: str) -> PyTree:
     """Apply ``op(leaf, axis)`` by a prefix tree of axes, in which lists and tuples are alike."""
     if _is_one_axis(axes):
         return tree if axes is None else jax.tree.map(lambda leaf: op(leaf, int(axes)), tree)

@@ -2,14 +2,14 @@
 
 import dataclasses
 import math
-from typing import Any
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from coaxlike.ops.arguments import as_count
-from coaxlike.typing import PyTree
+from coaxlike.typing import Array, PyTree
 
 
 @jax.tree_util.register_dataclass
@@ -26,7 +26,7 @@ class PackedBits:
     PackedBits(data=array([144], dtype=uint8), row_shape=(2, 2))
     """
 
-    data: Any
+    data: Array
     row_shape: tuple[int, ...] = dataclasses.field(metadata={"static": True})
 
 
@@ -46,7 +46,7 @@ def pack_bits(pytree: PyTree, *, batch_axes: int = 0) -> PyTree:
     """
     batch_axes = as_count(batch_axes, "batch_axes", least=0)
 
-    def pack(path: Any, leaf: Any) -> Any:
+    def pack(path: jax.tree_util.KeyPath, leaf: PyTree) -> PyTree:
         if getattr(leaf, "dtype", None) != np.dtype(bool):
             return leaf
         if leaf.ndim < batch_axes:
@@ -55,7 +55,7 @@ def pack_bits(pytree: PyTree, *, batch_axes: int = 0) -> PyTree:
                 f"shape {leaf.shape}"
             )
         lead, row_shape = leaf.shape[:batch_axes], leaf.shape[batch_axes:]
-        xp: Any = jnp if isinstance(leaf, jax.Array) else np
+        xp: ModuleType = jnp if isinstance(leaf, jax.Array) else np
         return PackedBits(xp.packbits(leaf.reshape(*lead, math.prod(row_shape)), -1), row_shape)
 
     return jax.tree.map_with_path(pack, pytree)
@@ -71,7 +71,7 @@ def unpack_bits(pytree: PyTree) -> PyTree:
     return jax.tree.map(_unpack, pytree, is_leaf=lambda node: isinstance(node, PackedBits))
 
 
-def _unpack(node: Any) -> Any:
+def _unpack(node: PyTree) -> PyTree:
     if not isinstance(node, PackedBits):
         return node
     data, count = node.data, math.prod(node.row_shape)
@@ -81,6 +81,6 @@ def _unpack(node: Any) -> Any:
             f"bools of shape {node.row_shape} need uint8 with a last axis of {width}, got "
             f"{data.dtype} of shape {data.shape}"
         )
-    xp: Any = jnp if isinstance(data, jax.Array) else np
+    xp: ModuleType = jnp if isinstance(data, jax.Array) else np
     bits = xp.unpackbits(data, -1)[..., :count]
     return bits.astype(bool).reshape(data.shape[:-1] + node.row_shape)

@@ -1,7 +1,6 @@
 """Summaries of the magnitudes in a pytree."""
 
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -46,7 +45,7 @@ def stays_finite(old: PyTree, new: PyTree) -> jax.Array:
 
 def get_grads_diagnostics(
     grads: PyTree, key_prefix: str = "", keep_tree_structure: bool = False
-) -> Any:
+) -> PyTree:
     """The largest magnitude and the L2 norm of a pytree, without overflow or underflow on the way.
 
     Args:
@@ -66,7 +65,7 @@ def get_grads_diagnostics(
 
 
 @partial(jax.jit, static_argnums=(1, 2))
-def _grads_diagnostics(grads: PyTree, prefix: str, by_leaf: bool) -> Any:
+def _grads_diagnostics(grads: PyTree, prefix: str, by_leaf: bool) -> PyTree:
     def summarise(tree: PyTree) -> dict[str, jax.Array]:
         return dict(zip((f"{prefix}max", f"{prefix}norm"), max_and_norm(tree), strict=True))
 

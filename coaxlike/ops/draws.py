@@ -74,7 +74,7 @@ def _without_loop(
     function: Callable[Concatenate[Key, P], jax.Array],
 ) -> Callable[Concatenate[Key, P], jax.Array]:
     def call(key: Key, /, *args: P.args, **kwargs: P.kwargs) -> jax.Array:
-        is_traced = isinstance(key, jax.core.Tracer) and jax.config.jax_threefry_partitionable
+        is_traced = isinstance(key, jax.core.Tracer) and jax.threefry_partitionable.value
         if not (is_traced and is_key(key) and jax.random.key_impl(key) == "threefry2x32"):
             return function(key, *args, **kwargs)
         unrolled = jax.random.wrap_key_data(jax.random.key_data(key), impl=_UNROLLED)

@@ -7,7 +7,7 @@ runs compiled. Encoders compare by value, so equal spaces share their compiled c
 import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space
 
 from coaxlike._base.checks import require
 from coaxlike.ops.arguments import as_array
-from coaxlike.typing import Batch
+from coaxlike.typing import Array, ArrayLike, Batch
 
 Shape = tuple[int, ...]
 
@@ -30,7 +30,7 @@ class Encoder:
 
     shape: Shape
 
-    def prepare(self, x: Any) -> Any:
+    def prepare(self, x: ArrayLike) -> Array:
         x = as_array(x, "a member of a space")
         if not _fits(x.shape, self.shape):
             raise ValueError(
@@ -41,10 +41,10 @@ class Encoder:
     def encode(self, x: jax.Array) -> Batch:
         return self.as_rows(x).astype(jnp.float32)
 
-    def warn_if_outside(self, x: Any) -> None:
+    def warn_if_outside(self, x: ArrayLike) -> None:
         """Warn of a value that ``encode`` would silently turn into another."""
 
-    def as_rows(self, x: Any) -> Any:
+    def as_rows(self, x: Array) -> Array:
         if 0 in self.shape:  # the number of rows can't be told from the size
             return x.reshape(math.prod(x.shape[: -len(self.shape)]), *self.shape)
         return x.reshape(-1, *self.shape)
@@ -75,13 +75,13 @@ class OneHotEncoder(Encoder):
         ranges = ", ".join(f"[{start}, {start + size - 1}]" for start, size in limits)
         return f"expected whole numbers in {ranges} for a discrete space, got {{got}}"
 
-    def prepare(self, x: Any) -> Any:
+    def prepare(self, x: ArrayLike) -> Array:
         if isinstance(x, int | np.integer) and not self.as_list:  # the usual case, without NumPy
             column = int(x) - self.starts[0]
             if 0 <= column < self.sizes[0]:
                 return np.array([[column]])
         x = super().prepare(x)
-        xp: Any = jnp if isinstance(x, jax.core.Tracer) else np
+        xp: ModuleType = jnp if isinstance(x, jax.core.Tracer) else np
         is_whole = x.dtype.kind in "biu"
         values = xp.asarray(x, int if is_whole else float).reshape(-1, len(self.sizes))
         columns = values - np.array([self.starts], values.dtype)
@@ -107,17 +107,17 @@ class BoxEncoder(Encoder):
     low: bytes
     high: bytes
 
-    def prepare(self, x: Any) -> Any:
+    def prepare(self, x: ArrayLike) -> Array:
         x = super().prepare(x)
         if isinstance(x, np.ndarray) and x.dtype.kind in "iu" and x.itemsize == 8:
             return _saturate(x, jax.dtypes.canonicalize_dtype(self.dtype))  # JAX would wrap it
         return x
 
-    def warn_if_outside(self, x: Any) -> None:
+    def warn_if_outside(self, x: ArrayLike) -> None:
         low, high = (np.frombuffer(b, self.dtype).astype(np.float64) for b in (self.low, self.high))
         with np.errstate(over="ignore"):  # simulators overshoot a little, and that is harmless
             margin = _OVERSHOOT * np.where(high - low < _WIDEST, high - low, 1)
-            low, high = (
+            least, most = (
                 b.astype(np.float32).reshape(
                     1, *(self.shape if b.size != 1 else [1] * len(self.shape))
                 )
@@ -128,7 +128,7 @@ class BoxEncoder(Encoder):
             "An observation is NaN or lies well outside the bounds of its Box, to which it is "
             "clipped. Mend the space, or pass an observation_preprocessor."
         )
-        require((rows >= low) & (rows <= high), RuntimeWarning, message)
+        require((rows >= least) & (rows <= most), RuntimeWarning, message)
 
     def encode(self, x: jax.Array) -> Batch:
         dtype = jax.dtypes.canonicalize_dtype(self.dtype)
@@ -137,7 +137,7 @@ class BoxEncoder(Encoder):
         return jnp.clip(_saturate(self.as_rows(x), dtype), low, high)
 
 
-def _saturate(x: Any, dtype: np.dtype) -> Any:
+def _saturate(x: Array, dtype: np.dtype) -> Array:
     """Cast so that what lies beyond the range of ``dtype`` goes to its nearer end."""
     if dtype.kind == "b":
         return x if x.dtype.kind == "b" else x > 0

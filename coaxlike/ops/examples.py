@@ -1,7 +1,6 @@
 """Made-up transitions, for trying out shapes."""
 
 import numbers
-from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Space
@@ -9,11 +8,11 @@ from gymnasium.spaces import Space
 from coaxlike._base.transitions import TransitionBatch
 from coaxlike.ops.arguments import as_generator, is_integer
 from coaxlike.ops.spaces import check_space, map_space, safe_sample
-from coaxlike.typing import Batch
+from coaxlike.typing import Batch, HasSpaces, HostSeed
 
 
 def get_transition_batch(
-    env: Any, batch_size: int = 1, gamma: float = 0.9, random_seed: Any = None
+    env: HasSpaces, batch_size: int = 1, gamma: float = 0.9, random_seed: HostSeed = None
 ) -> TransitionBatch:
     """A ``TransitionBatch`` of random NumPy data that fits an environment's spaces.
 

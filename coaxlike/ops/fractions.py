@@ -1,14 +1,13 @@
 """Quantile fractions, and their embedding, for quantile regression."""
 
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from coaxlike.ops import draws
 from coaxlike.ops.arguments import as_array, as_count, as_floats, with_rank
-from coaxlike.typing import Key
+from coaxlike.typing import ArrayLike, Key
 
 
 def quantiles(batch_size: int, num_quantiles: int = 200) -> jax.Array:
@@ -36,7 +35,7 @@ def quantiles_uniform(rng: Key, batch_size: int, num_quantiles: int = 32) -> jax
     return draws.uniform(rng, _shape(batch_size, num_quantiles))
 
 
-def quantile_cos_embedding(quantile_fractions: Any, n: int = 64) -> jax.Array:
+def quantile_cos_embedding(quantile_fractions: ArrayLike, n: int = 64) -> jax.Array:
     r"""The cosine features :math:`\cos(\pi i \tau)` of fractions, for :math:`i = 1, \dots, n`.
 
     IQN (Dabney et al., 2018) counts :math:`i` from 0. Its first feature is then a constant, for

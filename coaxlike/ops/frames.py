@@ -2,16 +2,17 @@
 
 import math
 from functools import partial, reduce
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 
 from coaxlike.ops.arguments import as_array, as_count, common_dtype, with_rank
+from coaxlike.typing import ArrayLike
 
 
-def diff_transform_matrix(num_frames: int, dtype: Any = "float32") -> jax.Array:
+def diff_transform_matrix(num_frames: int, dtype: DTypeLike = "float32") -> jax.Array:
     r"""The signed Pascal matrix that :func:`diff_transform` multiplies by.
 
     .. math:: M_{ij} = (-1)^{n-1-i} \binom{n-1-j}{n-1-i}
@@ -29,7 +30,7 @@ def diff_transform_matrix(num_frames: int, dtype: Any = "float32") -> jax.Array:
     return jnp.asarray(_matrix(as_count(num_frames, "num_frames"), _signed(dtype)))
 
 
-def diff_transform(X: Any, dtype: Any = "float32") -> jax.Array:
+def diff_transform(X: ArrayLike, dtype: DTypeLike = "float32") -> jax.Array:
     r"""Turn :math:`n` stacked frames into the backward differences at the newest one.
 
     For three frames, that is acceleration, velocity and position:
@@ -64,7 +65,7 @@ def _differences(X: jax.Array, dtype: np.dtype) -> jax.Array:
     return reduce(jnp.add, (X[..., i, None].astype(wide) * row for i, row in rows)).astype(dtype)
 
 
-def _signed(dtype: Any) -> np.dtype:
+def _signed(dtype: DTypeLike) -> np.dtype:
     dtype = jax.dtypes.canonicalize_dtype(dtype)
     if dtype.kind in "bu":
         raise ValueError(f"dtype must be able to hold negative differences, got {dtype}")

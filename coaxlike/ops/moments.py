@@ -5,7 +5,7 @@ each statistic is held as the sum of two floats, a value and its rounding error.
 one array, of shape ``(*shape, 3, 2)``: count, mean and variance, by value and error.
 """
 
-from typing import Any
+from collections.abc import Hashable
 
 import jax
 import jax.numpy as jnp
@@ -28,10 +28,12 @@ def subtract_mean(moments: jax.Array, X: jax.Array) -> jax.Array:
     return X - value - error
 
 
-def add_samples(moments: jax.Array, X: jax.Array, where: jax.Array, axis_name: Any) -> jax.Array:
+def add_samples(
+    moments: jax.Array, X: jax.Array, where: jax.Array, axis_name: Hashable
+) -> jax.Array:
     """Merge in the elements of a batch that a mask selects (Chan, Golub and LeVeque 1979)."""
 
-    def sums(*terms: Any) -> jax.Array:
+    def sums(*terms: jax.Array) -> jax.Array:
         local = jnp.where(where, jnp.stack(terms), 0).sum(axis=1)
         return local if axis_name is None else jax.lax.psum(local, axis_name)
 

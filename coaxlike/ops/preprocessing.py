@@ -1,5 +1,6 @@
 """Turns members of a space into a network's batched input."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ from coaxlike.ops.arguments import as_count, as_generator
 from coaxlike.ops.encoders import Encoder, encoder_for
 from coaxlike.ops.keys import as_default_key, as_key
 from coaxlike.ops.spaces import check_space, map_space, safe_sample
-from coaxlike.typing import Batch, Preprocessor, PyTree, SpaceElement
+from coaxlike.typing import Batch, HostSeed, Key, Preprocessor, PyTree, SpaceElement
 
 
 class DefaultPreprocessor:
@@ -22,7 +23,7 @@ class DefaultPreprocessor:
         self.space = space
         self._encoders = tuple(map(encoder_for, self._parts()))
 
-    def __call__(self, rng: Any, x: SpaceElement) -> Batch:
+    def __call__(self, rng: Key | None, x: SpaceElement) -> Batch:
         # The checks run before the inner jit, which would hide them from a compiled caller.
         inputs = [e.prepare(part) for e, part in zip(self._encoders, self._parts(x), strict=True)]
         outputs = iter(_encode(self._encoders, inputs))
@@ -38,7 +39,7 @@ class DefaultPreprocessor:
         map_space(lambda *found: parts.append(found[-1]), self.space, *member)
         return parts
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[[Space], Preprocessor], tuple[Space]]:
         return default_preprocessor, (self.space,)
 
     def __repr__(self) -> str:
@@ -82,7 +83,7 @@ def default_preprocessor(space: Space) -> Preprocessor:
 
 
 def check_preprocessors(
-    space: Space, *preprocessors: Preprocessor, num_samples: int = 20, random_seed: Any = None
+    space: Space, *preprocessors: Preprocessor, num_samples: int = 20, random_seed: HostSeed = None
 ) -> bool:
     """Whether preprocessors agree on samples of a space.
 

@@ -6,17 +6,18 @@ so nothing is read across a reset. The last step is treated as truncated.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 
 from coaxlike._base.checks import require
 from coaxlike.ops.arguments import as_array, as_count, as_floats, as_scalar
+from coaxlike.typing import Array, ArrayLike, Scalar
 
 
 def discounted_returns(
-    R: Any, V_next: Any, terminated: Any, truncated: Any, gamma: Any
+    R: ArrayLike, V_next: ArrayLike, terminated: ArrayLike, truncated: ArrayLike, gamma: Scalar
 ) -> jax.Array:
     r"""The discounted sum of rewards to the end of the episode or of the batch.
 
@@ -46,7 +47,12 @@ def discounted_returns(
 
 
 def n_step_returns(
-    R: Any, V_next: Any, terminated: Any, truncated: Any, gamma: Any, n: int
+    R: ArrayLike,
+    V_next: ArrayLike,
+    terminated: ArrayLike,
+    truncated: ArrayLike,
+    gamma: Scalar,
+    n: int,
 ) -> jax.Array:
     r"""The next ``n`` rewards and then a value, or fewer where the episode or the batch ends.
 
@@ -63,7 +69,12 @@ def n_step_returns(
 
 
 def lambda_returns(
-    R: Any, V_next: Any, terminated: Any, truncated: Any, gamma: Any, lambda_: Any
+    R: ArrayLike,
+    V_next: ArrayLike,
+    terminated: ArrayLike,
+    truncated: ArrayLike,
+    gamma: Scalar,
+    lambda_: Scalar,
 ) -> jax.Array:
     r"""The targets of TD(:math:`\lambda`) (Sutton and Barto, 2018, chapter 12).
 
@@ -79,7 +90,13 @@ def lambda_returns(
 
 
 def gae(
-    R: Any, V: Any, V_next: Any, terminated: Any, truncated: Any, gamma: Any, lambda_: Any
+    R: ArrayLike,
+    V: ArrayLike,
+    V_next: ArrayLike,
+    terminated: ArrayLike,
+    truncated: ArrayLike,
+    gamma: Scalar,
+    lambda_: Scalar,
 ) -> jax.Array:
     r"""Generalised advantage estimates (Schulman et al., 2016). Add ``V`` for the value targets.
 
@@ -95,16 +112,16 @@ def gae(
 
 
 def vtrace(
-    R: Any,
-    V: Any,
-    V_next: Any,
-    terminated: Any,
-    truncated: Any,
-    gamma: Any,
-    lambda_: Any = 1.0,
+    R: ArrayLike,
+    V: ArrayLike,
+    V_next: ArrayLike,
+    terminated: ArrayLike,
+    truncated: ArrayLike,
+    gamma: Scalar,
+    lambda_: Scalar = 1.0,
     *,
-    log_ratio: Any,
-    max_ratio: Any = 1.0,
+    log_ratio: ArrayLike,
+    max_ratio: Scalar = 1.0,
 ) -> tuple[jax.Array, jax.Array]:
     r"""The off-policy value targets and advantages of IMPALA (Espeholt et al., 2018).
 
@@ -132,19 +149,19 @@ def vtrace(
     steps = _checked(R, V_next, terminated, truncated, gamma, lambda_, V=V, log_ratio=log_ratio)
     max_ratio = as_scalar(max_ratio, "max_ratio")
     require(max_ratio > 0, ValueError, "max_ratio must be positive, got {got}", max_ratio)
-    return _evaluate(_vtrace, steps._replace(extra=(*steps.extra, max_ratio)))
+    return _evaluate(_vtrace, steps._replace(extra=(*steps.extra, cast(jax.Array, max_ratio))))
 
 
 def retrace(
-    R: Any,
-    Q: Any,
-    V_next: Any,
-    terminated: Any,
-    truncated: Any,
-    gamma: Any,
-    lambda_: Any = 1.0,
+    R: ArrayLike,
+    Q: ArrayLike,
+    V_next: ArrayLike,
+    terminated: ArrayLike,
+    truncated: ArrayLike,
+    gamma: Scalar,
+    lambda_: Scalar = 1.0,
     *,
-    log_ratio: Any,
+    log_ratio: ArrayLike,
 ) -> jax.Array:
     r"""The off-policy action-value targets of Retrace (Munos et al., 2016).
 
@@ -167,13 +184,13 @@ def retrace(
 
 
 class _Steps(NamedTuple):
-    R: Any
-    V_next: Any
-    terminated: Any
-    truncated: Any
-    gamma: Any
-    lambda_: Any
-    extra: tuple[Any, ...]
+    R: jax.Array
+    V_next: jax.Array
+    terminated: jax.Array
+    truncated: jax.Array
+    gamma: jax.Array
+    lambda_: jax.Array
+    extra: tuple[jax.Array, ...]
 
     def one_step(self) -> jax.Array:
         return self.R + self.gamma * jnp.where(self.terminated, 0, self.V_next)
@@ -185,10 +202,10 @@ class _Steps(NamedTuple):
         """``gamma * x[t + 1]``, or 0 where there is no next step in the episode."""
         return jnp.where(self.ends(), 0, self.gamma * jnp.roll(x, -1, axis=0))
 
-    def accumulate(self, terms: jax.Array, traces: Any) -> jax.Array:
+    def accumulate(self, terms: jax.Array, traces: jax.Array) -> jax.Array:
         """Solve ``x[t] = terms[t] + traces[t] * ahead(x)[t]``."""
 
-        def step(later: jax.Array, row: tuple[jax.Array, jax.Array]) -> tuple[Any, Any]:
+        def step(later: jax.Array, row: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
             term, decay = row
             x = term + jnp.where(decay == 0, 0, decay * later)  # a bare product would carry NaN
             return x, x
@@ -205,13 +222,13 @@ class _Steps(NamedTuple):
 
 
 def _checked(
-    R: Any,
-    V_next: Any,
-    terminated: Any,
-    truncated: Any,
-    gamma: Any,
-    lambda_: Any = 1.0,
-    **extra: Any,
+    R: ArrayLike,
+    V_next: ArrayLike,
+    terminated: ArrayLike,
+    truncated: ArrayLike,
+    gamma: Scalar,
+    lambda_: Scalar = 1.0,
+    **extra: ArrayLike,
 ) -> _Steps:
     given = {"R": R, "V_next": V_next, "terminated": terminated, "truncated": truncated, **extra}
     arrays = {name: as_array(x, name) for name, x in given.items()}
@@ -226,10 +243,11 @@ def _checked(
             raise TypeError(f"{name} must be an array of bools, got one of {x.dtype}")
     R, V_next, terminated, truncated, *others = arrays.values()
     gamma, lambda_ = _fraction(gamma, "gamma"), _fraction(lambda_, "lambda_")
-    return _Steps(R, V_next, terminated, truncated, gamma, lambda_, tuple(others))
+    # Those on the host become JAX arrays when they enter the compiled formula.
+    return _Steps._make((R, V_next, terminated, truncated, gamma, lambda_, tuple(others)))
 
 
-def _fraction(value: Any, name: str) -> Any:
+def _fraction(value: Scalar, name: str) -> Array:
     value = as_scalar(value, name)
     ok = (value >= 0) & (value <= 1)
     require(ok, ValueError, f"{name} must be in [0, 1], got {{got}}", value)
@@ -246,7 +264,7 @@ def _evaluate(formula: Callable[..., Any], steps: _Steps) -> Any:
 def _n_step_returns(steps: _Steps, n: int) -> jax.Array:
     s = steps.prepared()
 
-    def lengthen(_: Any, G: jax.Array) -> jax.Array:
+    def lengthen(_: int | jax.Array, G: jax.Array) -> jax.Array:
         return jnp.where(s.ends(), s.one_step(), s.R + s.ahead(G))
 
     # The first pass is made outside the loop to give the carry its type under shard_map.

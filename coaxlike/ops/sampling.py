@@ -1,7 +1,7 @@
 """Random rows of a batch."""
 
 from functools import partial
-from typing import Any
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
@@ -11,13 +11,18 @@ from coaxlike._base.checks import is_traced, require
 from coaxlike.ops import draws
 from coaxlike.ops.arguments import as_array, as_count
 from coaxlike.ops.batching import common_size
-from coaxlike.typing import Batch, Key
+from coaxlike.typing import Array, ArrayLike, Batch, Key
 
 _DENSE_LIMIT = 128  # up to this many draws, comparing all pairs is cheaper than sorting
 
 
 def tree_sample(
-    pytree: Batch, rng: Key, n: int = 1, replace: bool = False, axis: int = 0, p: Any = None
+    pytree: Batch,
+    rng: Key,
+    n: int = 1,
+    replace: bool = False,
+    axis: int = 0,
+    p: ArrayLike | None = None,
 ) -> Batch:
     """Take the same random rows of every leaf.
 
@@ -53,7 +58,7 @@ def tree_sample(
     on_device = [leaf if isinstance(leaf, jax.Array) else None for leaf in leaves]
     indices, rows = _draw_rows(on_device, rng, population, p, n, replace, int(axis))
     if on_host:
-        xp: Any = jnp if is_traced(indices) else np
+        xp: ModuleType = jnp if is_traced(indices) else np
         indices = xp.asarray(indices)
         # Indexing, unlike np.take, doesn't first make a strided population contiguous.
         fetched = [
@@ -65,7 +70,7 @@ def tree_sample(
     return jax.tree.unflatten(structure, rows)
 
 
-def _checked_weights(p: Any, population: int, needed: int) -> Any:
+def _checked_weights(p: ArrayLike, population: int, needed: int) -> Array:
     p = as_array(p, "p")
     if p.shape != (population,):
         raise ValueError(f"p must have a weight for each of {population} rows, got shape {p.shape}")
@@ -81,14 +86,20 @@ def _checked_weights(p: Any, population: int, needed: int) -> Any:
 
 
 @jax.jit
-def _to_device(arrays: list[Any]) -> list[jax.Array]:
+def _to_device(arrays: list[jax.Array]) -> list[jax.Array]:
     return arrays  # one dispatch, where device_put takes one for each array
 
 
 @partial(jax.jit, static_argnums=(4, 5, 6))
 def _draw_rows(
-    leaves: list[Any], key: Key, population: Any, p: Any, n: int, replace: bool, axis: int
-) -> tuple[jax.Array, list[Any]]:
+    leaves: list[jax.Array | None],
+    key: Key,
+    population: int | Array,
+    p: jax.Array | None,
+    n: int,
+    replace: bool,
+    axis: int,
+) -> tuple[jax.Array, list[jax.Array | None]]:
     if p is not None:
         indices = draws.choice(key, len(p), (n,), replace, p)
     elif replace:
@@ -182,7 +193,7 @@ def _high_word(a: jax.Array, b: jax.Array) -> jax.Array:
 
 
 @partial(jax.jit, static_argnums=2)
-def sample_indices(key: Key, population: Any, n: int) -> jax.Array:
+def sample_indices(key: Key, population: int | Array, n: int) -> jax.Array:
     """``n`` distinct int32 indices below ``population``, with every ordered choice equally likely.
 
     These are the first ``n`` steps of a Fisher-Yates shuffle, resolved all at once and without the

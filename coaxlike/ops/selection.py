@@ -2,17 +2,16 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from coaxlike.ops import draws
 from coaxlike.ops.arguments import as_array, as_axis
-from coaxlike.typing import Key
+from coaxlike.typing import ArrayLike, Key
 
 
-def argmax(rng: Key, arr: Any, axis: int | None = -1) -> jax.Array:
+def argmax(rng: Key, arr: ArrayLike, axis: int | None = -1) -> jax.Array:
     """The index of the largest element along an axis, with ties broken uniformly at random.
 
     Each row's tie is broken independently. As in NumPy, a NaN beats every number. As everywhere
@@ -33,7 +32,7 @@ def argmax(rng: Key, arr: Any, axis: int | None = -1) -> jax.Array:
     return _select(rng, arr, axis, jnp.max)
 
 
-def argmin(rng: Key, arr: Any, axis: int | None = -1) -> jax.Array:
+def argmin(rng: Key, arr: ArrayLike, axis: int | None = -1) -> jax.Array:
     """The index of the smallest element along an axis, with ties broken uniformly at random.
 
     The arguments, the result and the treatment of NaN are those of :func:`argmax`.
@@ -45,7 +44,9 @@ def argmin(rng: Key, arr: Any, axis: int | None = -1) -> jax.Array:
     return _select(rng, arr, axis, jnp.min)
 
 
-def _select(rng: Key, arr: Any, axis: int | None, extreme: Callable[..., jax.Array]) -> jax.Array:
+def _select(
+    rng: Key, arr: ArrayLike, axis: int | None, extreme: Callable[..., jax.Array]
+) -> jax.Array:
     arr = as_array(arr, "arr")
     if axis is not None:
         axis = as_axis(axis, arr.shape)

@@ -10,12 +10,12 @@ import numpy as np
 
 from coaxlike._base.checks import is_traced, require
 from coaxlike.ops.arguments import as_array, as_floats
-from coaxlike.typing import PyTree
+from coaxlike.typing import Array, ArrayLike, Params, PyTree
 
 Holders = tuple[int, ...]  # the positions of the parameter dicts that have a module
 
 
-def sync_shared_params(*params: Any, weights: Any = None) -> tuple[Any, ...]:
+def sync_shared_params(*params: Params, weights: ArrayLike | None = None) -> tuple[Params, ...]:
     """Replace the modules that several Haiku parameter dicts share by their weighted mean.
 
     A module is shared if its name is a top-level key of at least two dicts. Haiku's default names,
@@ -40,7 +40,7 @@ def sync_shared_params(*params: Any, weights: Any = None) -> tuple[Any, ...]:
     """
     if len(params) < 2:
         return params
-    holders: dict[Any, Holders] = {}
+    holders: dict[str, Holders] = {}
     for i, tree in enumerate(params):
         if not isinstance(tree, Mapping):
             raise TypeError(f"expected dicts of parameters, got {type(tree).__name__}")
@@ -59,7 +59,7 @@ def sync_shared_params(*params: Any, weights: Any = None) -> tuple[Any, ...]:
     )
 
 
-def _checked_weights(weights: Any, count: int, groups: set[Holders]) -> Any:
+def _checked_weights(weights: ArrayLike, count: int, groups: set[Holders]) -> Array:
     weights = as_array(weights, "weights")
     if weights.shape != (count,):
         raise ValueError(f"expected {count} weights, one for each dict, got shape {weights.shape}")
@@ -74,7 +74,7 @@ def _checked_weights(weights: Any, count: int, groups: set[Holders]) -> Any:
 
 @partial(jax.jit, static_argnums=2)
 def _means(
-    copies: list[list[PyTree]], weights: Any, shared: tuple[tuple[Any, Holders], ...]
+    copies: list[list[PyTree]], weights: jax.Array | None, shared: tuple[tuple[str, Holders], ...]
 ) -> list[PyTree]:
     means = []
     for modules, (name, group) in zip(copies, shared, strict=True):

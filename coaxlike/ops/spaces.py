@@ -8,13 +8,13 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 
 from coaxlike.ops.arguments import as_generator
-from coaxlike.typing import PyTree, SpaceElement
+from coaxlike.typing import HasSpaces, HostSeed, PyTree, SpaceElement
 
 _ENORMOUS = 2e6  # a Box wider than this is, for the purpose of an example, unbounded
 _REACH = 4  # how far a sample of such a Box strays from the Box's point nearest to 0
 
 
-def sorted_keys(space: Dict) -> list[Any]:
+def sorted_keys(space: Dict) -> list[str]:
     """A Dict space's keys in the order that JAX gives a dict's, whatever the space's own order."""
     try:
         return sorted(space.spaces)
@@ -47,7 +47,7 @@ def map_space(f: Callable[..., Any], space: Space, *members: SpaceElement) -> Py
     return f(space, *members)
 
 
-def space_of(env: Any, name: str) -> Space:
+def space_of(env: HasSpaces, name: str) -> Space:
     """The observation or action space of one environment, also if ``env`` is a vector of them."""
     space = getattr(env, f"single_{name}_space", None)
     space = getattr(env, f"{name}_space", None) if space is None else space
@@ -56,10 +56,10 @@ def space_of(env: Any, name: str) -> Space:
     return space
 
 
-def check_space(space: Any) -> None:
+def check_space(space: Space) -> None:
     """Raise a TypeError that names the first part of a space that has no fixed array form."""
 
-    def check(part: Any) -> None:
+    def check(part: Space) -> None:
         _check_is_space(part)
         if not isinstance(part, Box | Discrete | MultiDiscrete | MultiBinary):
             raise TypeError(
@@ -70,12 +70,12 @@ def check_space(space: Any) -> None:
     map_space(check, space)
 
 
-def _check_is_space(space: Any) -> None:
+def _check_is_space(space: Space) -> None:
     if not isinstance(space, Space):
         raise TypeError(f"expected a gymnasium.Space, got {type(space).__name__}")
 
 
-def safe_sample(space: Space, seed: Any = None) -> SpaceElement:
+def safe_sample(space: Space, seed: HostSeed = None) -> SpaceElement:
     """A member of a space, of moderate size, drawn without touching the space's own generator.
 
     The draw is uniform. Where a Box is unbounded, or more than two million wide, it stays within 4

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -11,7 +12,7 @@ import numpy as np
 from coaxlike._base.checks import is_traced
 from coaxlike.ops.arguments import as_axis, as_count, is_integer
 from coaxlike.ops.batching import common_size
-from coaxlike.typing import PyTree
+from coaxlike.typing import Array, PyTree
 
 
 def tree_split(
@@ -65,7 +66,7 @@ def tree_concatenate(pytrees: Iterable[PyTree], *, axis: int = 0) -> PyTree:
     if len(structures := {jax.tree.structure(part) for part in parts}) > 1:
         raise TypeError(f"the pytrees must have one structure, got {sorted(map(str, structures))}")
 
-    def join(path: Any, *leaves: Any) -> Any:
+    def join(path: jax.tree_util.KeyPath, *leaves: Array) -> Array:
         shapes = [np.shape(leaf) for leaf in leaves]
         i = as_axis(axis, min(shapes, key=len))
         if len({shape[:i] + shape[i + 1 :] for shape in shapes}) > 1:
@@ -78,5 +79,5 @@ def tree_concatenate(pytrees: Iterable[PyTree], *, axis: int = 0) -> PyTree:
     return jax.tree.map_with_path(join, *parts)
 
 
-def _library(leaves: Sequence[Any]) -> Any:
+def _library(leaves: Sequence[Array]) -> ModuleType:
     return jnp if any(isinstance(leaf, jax.Array) for leaf in leaves) else np

@@ -13,7 +13,7 @@ from coaxlike.typing import PyTree
 _MANY = 32  # XLA's compile time grows faster than the number of arrays that it joins
 
 
-def stack_trees(*trees: Any) -> Any:
+def stack_trees(*trees: PyTree) -> PyTree:
     """Stack pytrees leaf by leaf, along a new first axis.
 
     Args:

@@ -1,14 +1,13 @@
 """Sums and means in which a weight of zero drops whatever it weighs."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
 from coaxlike.ops.arguments import as_floats, promoted
+from coaxlike.typing import Array, ArrayLike
 
 
-def masked_sum(weights: Any, values: Any) -> jax.Array:
+def masked_sum(weights: Array, values: Array | float) -> jax.Array:
     """The sum of ``weights * values`` over the last axis, where zero times anything is zero."""
     weights, values = promoted(weights, values)
     # Finite values stay, because they are the gradient with respect to the weights.
@@ -16,7 +15,7 @@ def masked_sum(weights: Any, values: Any) -> jax.Array:
     return jnp.sum(weights * jnp.where(kept, values, 0), axis=-1)
 
 
-def greedy_weights(values: Any) -> jax.Array:
+def greedy_weights(values: ArrayLike) -> jax.Array:
     """Equal weights on the maxima of the last axis. A row that holds a NaN gets NaN weights."""
     values = as_floats(values)
     # XLA may compute the values twice and round them differently, so that none equals the maximum.
@@ -26,6 +25,6 @@ def greedy_weights(values: Any) -> jax.Array:
     return weights / weights.sum(axis=-1, keepdims=True)
 
 
-def weighted_mean(W: Any, values: Any) -> jax.Array:
+def weighted_mean(W: Array, values: Array | float) -> jax.Array:
     """The mean of ``W * values``, in which a row of weight zero may hold anything."""
     return masked_sum(W, values) / W.shape[0]

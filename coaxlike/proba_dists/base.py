@@ -1,18 +1,20 @@
 """What every distribution provides, to users and to the rest of the library."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Callable
+from typing import Any, SupportsIndex
 
 import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import PyTreeDef
 
 from coaxlike._base.checks import is_traced
 from coaxlike._base.public import is_published
 from coaxlike.ops import draws
 from coaxlike.proba_dists.leading import by_rows, leading_shape
-from coaxlike.typing import Batch, Key, PyTree, SpaceElement
+from coaxlike.typing import Array, Batch, Key, PyTree, SpaceElement
 
 
 class Distribution(ABC):
@@ -32,11 +34,11 @@ class Distribution(ABC):
     _sample_width: int
     _tie_width: int = 0
 
-    def __init__(self, space: gymnasium.Space, *arguments: Any) -> None:
+    def __init__(self, space: gymnasium.Space, *arguments: object) -> None:
         self._space = space
         self._arguments = arguments
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         # Compiled code is cached by the identity of a distribution and would not see a change.
         if "_arguments" in vars(self) and (self._is_builtin() or hasattr(self, name)):
             raise AttributeError(
@@ -45,7 +47,7 @@ class Distribution(ABC):
             )
         super().__setattr__(name, value)
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[object, ...]:
         if self._is_builtin():
             return type(self), self._arguments
         return super().__reduce_ex__(protocol)
@@ -73,7 +75,7 @@ class Distribution(ABC):
         """Neutral ``dist_params``, with a batch axis of 1."""
 
     @property
-    def dist_params_structure(self) -> Any:
+    def dist_params_structure(self) -> PyTreeDef:
         """The tree structure that ``dist_params`` have."""
         return jax.tree.structure(self.default_priors)
 
@@ -115,7 +117,7 @@ class Distribution(ABC):
         return self.cross_entropy(dist_params_p, dist_params_q) - self.entropy(dist_params_p)
 
     def affine_transform(
-        self, dist_params: PyTree, scale: Any, shift: Any, value_transform: Any = None
+        self, dist_params: PyTree, scale: PyTree, shift: PyTree, value_transform: PyTree = None
     ) -> PyTree:
         """The parameters of the distribution of ``shift + scale * X``.
 
@@ -131,12 +133,12 @@ class Distribution(ABC):
         raise NotImplementedError(f"the variates of a {type(self).__name__} cannot be scaled")
 
     @abstractmethod
-    def preprocess_variate(self, rng: Key | None, X: Any) -> Batch:
+    def preprocess_variate(self, rng: Key | None, X: Batch) -> Batch:
         """Turn a member of the space, or a batch of them, into a batch of variates."""
 
     def postprocess_variate(
         self, rng: Key | None, X: Batch, index: int = 0, batch_mode: bool = False
-    ) -> Any:
+    ) -> SpaceElement:
         """Turn variates into members of the space.
 
         Args:
@@ -222,7 +224,7 @@ class ValueDistribution(Distribution):
     """A family of distributions of one real number, which a value function can predict."""
 
     @abstractmethod
-    def _expectation(self, dist_params: PyTree, f: Any) -> jax.Array:
+    def _expectation(self, dist_params: PyTree, f: Callable[[jax.Array], jax.Array]) -> jax.Array:
         """The mean of ``f(value)``, for an element-wise ``f``. Shape ``(B,)``."""
 
     @abstractmethod
@@ -237,7 +239,7 @@ class ValueDistribution(Distribution):
         """
 
     @abstractmethod
-    def _loss(self, target_params: PyTree, dist_params: PyTree, W: Any) -> jax.Array:
+    def _loss(self, target_params: PyTree, dist_params: PyTree, W: Array | None) -> jax.Array:
         """The training loss, a mean over the rows weighted by ``W``."""
 
     @abstractmethod

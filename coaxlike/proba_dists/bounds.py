@@ -1,6 +1,6 @@
 """Maps between the real line and the members of a bounded Box."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from coaxlike._base.public import stored
 from coaxlike.ops import clipped_logit
 from coaxlike.ops.arguments import as_floats, with_rank
 from coaxlike.ops.encoders import Encoder
+from coaxlike.typing import Array, ArrayLike
 
 # The share of the width below which `clipped_logit` cannot tell a point from the bound.
 _RESOLUTION = 1e-15
@@ -33,7 +34,9 @@ class Bounds:
     *Values* are points between the bounds, as floats. *Members* have the space's dtype.
     """
 
-    def __init__(self, space: Box, low: Any = None, high: Any = None) -> None:
+    def __init__(
+        self, space: Box, low: np.ndarray | None = None, high: np.ndarray | None = None
+    ) -> None:
         self.space = space
         self.is_integer = not np.issubdtype(space.dtype, np.floating)
         self.low = np.asarray(space.low if low is None else low, np.float64)
@@ -116,7 +119,7 @@ class Bounds:
         """How far out the point is that :meth:`squash` puts at some distance from a bound."""
         return np.log(self.width - gap) - np.log(gap)
 
-    def as_values(self, X: Any) -> jax.Array:
+    def as_values(self, X: ArrayLike) -> jax.Array:
         """One row or a batch, flat or not, as floats of shape ``(B, *space.shape)``."""
         rows = Encoder(self.space.shape)
         return as_floats(rows.as_rows(rows.prepare(X)))
@@ -132,7 +135,7 @@ class Bounds:
     def to_members(self, values: jax.Array) -> jax.Array:
         return self.to_features(values).astype(jax.dtypes.canonicalize_dtype(self.space.dtype))
 
-    def to_host(self, A: Any, index: int) -> np.ndarray:
+    def to_host(self, A: Array, index: int) -> np.ndarray:
         row = np.array(np.asarray(A)[index], self.space.dtype)
         if row.itemsize > 4:
             # A 64-bit bound may have been rounded outwards on the device.

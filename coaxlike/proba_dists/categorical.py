@@ -1,19 +1,18 @@
 """Distributions over a finite set of categories."""
 
 import numbers
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from coaxlike.ops import default_preprocessor
+from coaxlike.ops.preprocessing import DefaultPreprocessor
 from coaxlike.ops.weights import greedy_weights, masked_sum
 from coaxlike.proba_dists.base import Distribution
 from coaxlike.proba_dists.inputs import check_space_type, read_batch, read_param
 from coaxlike.proba_dists.leading import over_leading_axes
-from coaxlike.typing import Key, PyTree
+from coaxlike.typing import Array, ArrayLike, Key, PyTree
 
 
 class LogitsDistribution(Distribution):
@@ -22,7 +21,7 @@ class LogitsDistribution(Distribution):
     _n: int
     _tau: float
 
-    def __init__(self, space: Discrete, tau: float, *arguments: Any) -> None:
+    def __init__(self, space: Discrete, tau: float, *arguments: object) -> None:
         if not isinstance(tau, numbers.Real):
             raise TypeError(f"gumbel_softmax_tau must be a number, got {tau!r}")
         if not 0 < tau < np.inf:
@@ -54,7 +53,7 @@ class LogitsDistribution(Distribution):
         return self._relax(self._log_probas(dist_params))
 
     @over_leading_axes
-    def log_proba(self, dist_params: PyTree, X: Any) -> jax.Array:
+    def log_proba(self, dist_params: PyTree, X: ArrayLike) -> jax.Array:
         return masked_sum(self._variates(X), self._log_probas(dist_params))
 
     @over_leading_axes
@@ -96,7 +95,7 @@ class LogitsDistribution(Distribution):
     def _log_probas(self, dist_params: PyTree) -> jax.Array:
         return jax.nn.log_softmax(self._logits(dist_params))
 
-    def _variates(self, X: Any) -> jax.Array:
+    def _variates(self, X: ArrayLike) -> jax.Array:
         return read_batch("X", X, (self._n,))
 
 
@@ -139,17 +138,17 @@ class CategoricalDist(LogitsDistribution):
         self._tie_width = int(space.n)
         super().__init__(space, gumbel_softmax_tau, space, gumbel_softmax_tau)
 
-    def preprocess_variate(self, rng: Key | None, X: Any) -> jax.Array:
-        return default_preprocessor(self.space)(rng, X)
+    def preprocess_variate(self, rng: Key | None, X: ArrayLike) -> jax.Array:
+        return DefaultPreprocessor(self.space)(rng, X)
 
-    def _harden_from(self, X: Any, U: jax.Array) -> jax.Array:
+    def _harden_from(self, X: ArrayLike, U: jax.Array) -> jax.Array:
         return self._random_winner(self._variates(X), U)
 
     def _to_members(self, X: jax.Array) -> jax.Array:
         return self._start + jnp.argmax(X, axis=-1)
 
-    def _as_features(self, X: Any) -> jax.Array:
+    def _as_features(self, X: ArrayLike) -> jax.Array:
         return self._variates(X)
 
-    def _to_host(self, A: Any, index: int = 0) -> int:
+    def _to_host(self, A: Array, index: int = 0) -> int:
         return int(np.asarray(A)[index])

@@ -1,6 +1,6 @@
 """The default distribution over any supported space."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -87,7 +87,7 @@ class ProbaDist(Distribution):
         return _add([d.kl_divergence(p, q) for d, p, q in parts])
 
     def affine_transform(
-        self, dist_params: PyTree, scale: Any, shift: Any, value_transform: Any = None
+        self, dist_params: PyTree, scale: PyTree, shift: PyTree, value_transform: PyTree = None
     ) -> PyTree:
         parts = zip(
             self._zip(dist_params=dist_params),
@@ -98,7 +98,7 @@ class ProbaDist(Distribution):
         )
         return self._layout.join([d.affine_transform(p, *rest) for (d, p), *rest in parts])
 
-    def preprocess_variate(self, rng: Key | None, X: Any) -> Batch:
+    def preprocess_variate(self, rng: Key | None, X: Batch) -> Batch:
         if isinstance(self._layout, ArrayLayout):
             return self._layout.one_hots(X)
         return self._layout.join([d.preprocess_variate(rng, x) for d, x in self._zip(X=X)], list)
@@ -137,12 +137,12 @@ class ProbaDist(Distribution):
             return np.array(np.asarray(A)[index], self.space.dtype)
         return self._layout.join([d._to_host(a, index) for d, a in self._zip(A=A)])
 
-    def _zip(self, **trees: Any) -> Iterator[tuple[Any, ...]]:
+    def _zip(self, **trees: PyTree) -> Iterator[tuple[Any, ...]]:
         """Each part with its share of each tree. The keywords name the trees in errors."""
         shares = [self._layout.split(name, tree) for name, tree in trees.items()]
         return zip(self._parts, *shares, strict=True)
 
-    def _zip_noise(self, U: jax.Array, width: str, **trees: Any) -> Iterator[tuple[Any, ...]]:
+    def _zip_noise(self, U: jax.Array, width: str, **trees: PyTree) -> Iterator[tuple[Any, ...]]:
         """As :meth:`_zip`, followed by the part's columns of the noise."""
         ends = list(accumulate(getattr(part, width) for part in self._parts))
         for shares, u in zip(self._zip(**trees), jnp.split(U, ends[:-1], axis=1), strict=True):
@@ -155,5 +155,5 @@ def _part_for(space: gymnasium.Space) -> Distribution:
     return NormalDist(space) if isinstance(space, Box) else ProbaDist(space)
 
 
-def _add(terms: Any) -> jax.Array:
+def _add(terms: Sequence[jax.Array]) -> jax.Array:
     return sum(terms[1:], terms[0])

@@ -1,7 +1,7 @@
 """A categorical distribution over the bins of an interval."""
 
 import math
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -14,9 +14,9 @@ from coaxlike.ops.weights import masked_sum
 from coaxlike.proba_dists.base import ValueDistribution, uniform_noise
 from coaxlike.proba_dists.bounds import Bounds
 from coaxlike.proba_dists.categorical import LogitsDistribution
-from coaxlike.proba_dists.inputs import apply_affine, check_space_type, read_param
+from coaxlike.proba_dists.inputs import TransformPair, apply_affine, check_space_type, read_param
 from coaxlike.proba_dists.leading import over_leading_axes
-from coaxlike.typing import Key, PyTree
+from coaxlike.typing import Array, ArrayLike, Key, PyTree
 
 # What a projection leaves in an empty bin, so that its logit is finite.
 _TRACE = 1e-16
@@ -90,7 +90,11 @@ class DiscretizedIntervalDist(LogitsDistribution, ValueDistribution):
 
     @over_leading_axes
     def affine_transform(
-        self, dist_params: PyTree, scale: Any, shift: Any, value_transform: Any = None
+        self,
+        dist_params: PyTree,
+        scale: ArrayLike,
+        shift: ArrayLike,
+        value_transform: TransformPair | None = None,
     ) -> PyTree:
         """The distribution of ``shift + scale * X``, projected back onto the atoms.
 
@@ -117,7 +121,7 @@ class DiscretizedIntervalDist(LogitsDistribution, ValueDistribution):
         projected = projected.at[rows, jnp.minimum(lower + 1, last)].add(upper_share)
         return {"logits": jnp.log(jnp.maximum(projected, _TRACE))}
 
-    def preprocess_variate(self, rng: Key | None, X: Any) -> jax.Array:
+    def preprocess_variate(self, rng: Key | None, X: ArrayLike) -> jax.Array:
         """The one-hot vector of the bin that holds each value, or else of the nearest bin."""
         values = self._bounds.as_values(X).reshape(-1, 1)
         require(~jnp.isnan(values), ValueError, "expected a number to bin, got {got}", values)
@@ -127,13 +131,13 @@ class DiscretizedIntervalDist(LogitsDistribution, ValueDistribution):
         soft = super()._relax(scores)
         return self._winner(scores) + (soft - jax.lax.stop_gradient(soft))
 
-    def _harden(self, X: Any, rng: Key | None) -> jax.Array:
+    def _harden(self, X: ArrayLike, rng: Key | None) -> jax.Array:
         X = self._variates(X)
         return self._random_winner(X, uniform_noise(rng, X, self._n))
 
     def postprocess_variate(
-        self, rng: Key | None, X: Any, index: int = 0, batch_mode: bool = False
-    ) -> Any:
+        self, rng: Key | None, X: ArrayLike, index: int = 0, batch_mode: bool = False
+    ) -> Array:
         """The weighted sum of the atoms, as a member of :attr:`space_orig`.
 
         Args:
@@ -144,22 +148,22 @@ class DiscretizedIntervalDist(LogitsDistribution, ValueDistribution):
         """
         return super().postprocess_variate(rng, X, index, batch_mode)
 
-    def _members_of(self, X: Any, rng: Key | None) -> jax.Array:
+    def _members_of(self, X: ArrayLike, rng: Key | None) -> jax.Array:
         return self._to_members(X)
 
-    def _to_members(self, X: Any) -> jax.Array:
+    def _to_members(self, X: ArrayLike) -> jax.Array:
         return self._bounds.to_members(self._values(X))
 
-    def _as_features(self, X: Any) -> jax.Array:
+    def _as_features(self, X: ArrayLike) -> jax.Array:
         return self._bounds.to_features(self._values(X))
 
-    def _to_host(self, A: Any, index: int = 0) -> np.ndarray:
+    def _to_host(self, A: Array, index: int = 0) -> np.ndarray:
         return self._bounds.to_host(A, index)
 
-    def _values(self, X: Any) -> jax.Array:
+    def _values(self, X: ArrayLike) -> jax.Array:
         return self._bounds.as_values(jnp.sum(self._variates(X) * self.atoms[None], axis=-1))
 
-    def _expectation(self, dist_params: PyTree, f: Any) -> jax.Array:
+    def _expectation(self, dist_params: PyTree, f: Callable[[jax.Array], jax.Array]) -> jax.Array:
         return masked_sum(self.mean(dist_params), f(self.atoms))
 
     def _mode_value(self, dist_params: PyTree, rng: Key) -> jax.Array:
@@ -177,7 +181,7 @@ class DiscretizedIntervalDist(LogitsDistribution, ValueDistribution):
     def _distance(self, target_params: PyTree, dist_params: PyTree) -> jax.Array:
         return jnp.maximum(self.kl_divergence(target_params, dist_params), 0)
 
-    def _loss(self, target_params: PyTree, dist_params: PyTree, W: Any) -> jax.Array:
+    def _loss(self, target_params: PyTree, dist_params: PyTree, W: Array | None) -> jax.Array:
         targets, logits = self.mean(target_params), self._logits(dist_params)
         W = jnp.ones(len(logits)) if W is None else as_floats(W)
         if targets.shape != logits.shape or W.shape != logits.shape[:1]:

@@ -1,7 +1,6 @@
 """The diagonal Gaussian that the normal and the squashed normal distribution are built on."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +9,9 @@ from jax.scipy.special import log_ndtr
 
 from coaxlike.proba_dists.base import Distribution
 from coaxlike.proba_dists.bounds import Bounds, Edge
-from coaxlike.proba_dists.inputs import apply_affine, read_param, read_range
+from coaxlike.proba_dists.inputs import TransformPair, apply_affine, read_param, read_range
 from coaxlike.proba_dists.leading import over_leading_axes
-from coaxlike.typing import PyTree
+from coaxlike.typing import Array, ArrayLike, PyTree
 
 _LOG_2PI = math.log(2 * math.pi)
 _SAME_POINT = 2e-5  # the rounding of a logit of up to 35
@@ -24,7 +23,9 @@ class GaussianDistribution(Distribution):
     The methods here are those of the Gaussian variable, before it is mapped into the box.
     """
 
-    def __init__(self, bounds: Bounds, clip_logvar: Any, *arguments: Any) -> None:
+    def __init__(
+        self, bounds: Bounds, clip_logvar: tuple[float, float], *arguments: object
+    ) -> None:
         self._bounds = bounds
         self._clip_logvar = read_range("clip_logvar", clip_logvar)
         self._sample_width = math.prod(bounds.space.shape)
@@ -67,7 +68,11 @@ class GaussianDistribution(Distribution):
 
     @over_leading_axes
     def affine_transform(
-        self, dist_params: PyTree, scale: Any, shift: Any, value_transform: Any = None
+        self,
+        dist_params: PyTree,
+        scale: ArrayLike,
+        shift: ArrayLike,
+        value_transform: TransformPair | None = None,
     ) -> PyTree:
         """The parameters of ``shift + scale * X``, for the Gaussian ``X`` before any squashing.
 
@@ -114,7 +119,7 @@ class GaussianDistribution(Distribution):
         density = -(jnp.square((u - mu) * precision) + logvar + _LOG_2PI) / 2
         return jnp.where(on_edges[0] | on_edges[1], log_ndtr(depth * precision), density), on_edges
 
-    def _to_host(self, A: Any, index: int = 0) -> np.ndarray:
+    def _to_host(self, A: Array, index: int = 0) -> np.ndarray:
         return self._bounds.to_host(A, index)
 
     def _moments(self, dist_params: PyTree) -> tuple[jax.Array, jax.Array]:

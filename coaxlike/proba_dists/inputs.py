@@ -1,22 +1,25 @@
 """Reads and checks the arguments that the distributions have in common."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
 
 import gymnasium
 import jax
 import jax.numpy as jnp
 
 from coaxlike.ops.arguments import as_floats
+from coaxlike.typing import ArrayLike, PyTree
 from coaxlike.value_transforms import IDENTITY
 
+#: A ``ValueTransform``, or a function and its inverse.
+TransformPair = Iterable[Callable[[jax.Array], jax.Array]]
 
-def check_space_type(dist: Any, space: Any, expected: type[gymnasium.Space]) -> None:
+
+def check_space_type(dist: object, space: object, expected: type[gymnasium.Space]) -> None:
     if not isinstance(space, expected):
         raise TypeError(f"{type(dist).__name__} needs a {expected.__name__} space, got {space!r}")
 
 
-def read_range(name: str, pair: Any) -> tuple[float, float]:
+def read_range(name: str, pair: Iterable[float]) -> tuple[float, float]:
     try:
         low, high = map(float, pair)
     except (TypeError, ValueError):
@@ -26,7 +29,7 @@ def read_range(name: str, pair: Any) -> tuple[float, float]:
     return low, high
 
 
-def read_batch(name: str, x: Any, shape: tuple[int, ...]) -> jax.Array:
+def read_batch(name: str, x: ArrayLike, shape: tuple[int, ...]) -> jax.Array:
     """``x`` as floats, checked to be a batch of rows of the given shape."""
     x = as_floats(x)
     if x.ndim == 0 or x.shape[1:] != shape:
@@ -35,14 +38,16 @@ def read_batch(name: str, x: Any, shape: tuple[int, ...]) -> jax.Array:
     return x
 
 
-def read_param(dist_params: Any, name: str, shape: tuple[int, ...]) -> jax.Array:
+def read_param(dist_params: PyTree, name: str, shape: tuple[int, ...]) -> jax.Array:
     if not isinstance(dist_params, Mapping) or name not in dist_params:
         got = jax.tree.structure(dist_params)
         raise TypeError(f"expected dist_params to be a dict with the key {name!r}, got {got}")
     return read_batch(name, dist_params[name], shape)
 
 
-def apply_affine(x: jax.Array, scale: Any, shift: Any, value_transform: Any) -> jax.Array:
+def apply_affine(
+    x: jax.Array, scale: ArrayLike, shift: ArrayLike, value_transform: TransformPair | None
+) -> jax.Array:
     """``f(shift + scale * f_inv(x))`` for a batch ``x``, with one scale and shift a row."""
     scale, shift = _per_row("scale", scale, x), _per_row("shift", shift, x)
     f, f_inv = IDENTITY if value_transform is None else value_transform
@@ -50,7 +55,7 @@ def apply_affine(x: jax.Array, scale: Any, shift: Any, value_transform: Any) -> 
     return f(shift + scale * f_inv(jnp.where(scale == 0, 0, x)))
 
 
-def _per_row(name: str, factor: Any, x: jax.Array) -> jax.Array:
+def _per_row(name: str, factor: ArrayLike, x: jax.Array) -> jax.Array:
     factor = as_floats(factor)
     if factor.shape not in {(), (1,), x.shape[:1]}:
         raise ValueError(

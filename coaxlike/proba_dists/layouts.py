@@ -1,7 +1,7 @@
 """How the values that belong to a space are taken apart into its components, and put together."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import jax
@@ -11,8 +11,9 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 
 from coaxlike._base.checks import require
 from coaxlike._base.public import stored
-from coaxlike.ops import default_preprocessor
+from coaxlike.ops.preprocessing import DefaultPreprocessor
 from coaxlike.ops.spaces import check_space, sorted_keys
+from coaxlike.typing import ArrayLike, Batch, PyTree
 
 
 @stored
@@ -23,22 +24,22 @@ class Layout:
         self.space = space
         self.components: list[gymnasium.Space] = [space]
 
-    def split(self, name: str, tree: Any) -> list[Any]:
+    def split(self, name: str, tree: PyTree) -> list[PyTree]:
         """One item for each component, from parameters, variates or members."""
         return [tree]
 
-    def join(self, items: list[Any], sequence: type = tuple) -> Any:
+    def join(self, items: list[PyTree], sequence: type = tuple) -> PyTree:
         """The inverse of :meth:`split`. Components in a row go into a ``sequence``."""
         return items[0]
 
-    def spread(self, name: str, setting: Any) -> list[Any]:
+    def spread(self, name: str, setting: PyTree) -> list[PyTree]:
         """One setting for each component, from a shared one or from one each."""
         return [setting]
 
-    def join_members(self, members: list[Any]) -> Any:
+    def join_members(self, members: list[PyTree]) -> Batch:
         return self.join(members)
 
-    def join_features(self, features: list[Any]) -> Any:
+    def join_features(self, features: list[PyTree]) -> Batch:
         return self.join(features)
 
 
@@ -48,7 +49,7 @@ class TupleLayout(Layout):
         self.space = space
         self.components = list(components)
 
-    def split(self, name: str, tree: Any) -> list[Any]:
+    def split(self, name: str, tree: PyTree) -> list[PyTree]:
         count = len(self.components)
         if not isinstance(tree, tuple | list | np.ndarray):
             raise TypeError(f"expected {name} to be a tuple of {count}, got {type(tree).__name__}")
@@ -56,10 +57,10 @@ class TupleLayout(Layout):
             raise ValueError(f"expected {name} to be a tuple of {count}, got {len(tree)} items")
         return list(tree)
 
-    def join(self, items: list[Any], sequence: type = tuple) -> Any:
+    def join(self, items: list[PyTree], sequence: type = tuple) -> PyTree:
         return sequence(items)
 
-    def spread(self, name: str, setting: Any) -> list[Any]:
+    def spread(self, name: str, setting: PyTree) -> list[PyTree]:
         # A pair of functions is one value transform.
         if isinstance(setting, tuple | list) and not any(map(callable, setting)):
             return self.split(name, setting)
@@ -73,17 +74,17 @@ class DictLayout(Layout):
         self.keys = sorted_keys(space)
         self.components = [space[key] for key in self.keys]
 
-    def split(self, name: str, tree: Any) -> list[Any]:
+    def split(self, name: str, tree: PyTree) -> list[PyTree]:
         if not isinstance(tree, Mapping):
             raise TypeError(f"expected {name} to be a dict, got {type(tree).__name__}")
         if any(key not in tree for key in self.keys):
             raise ValueError(f"expected {name} to have the keys {self.keys}, got {list(tree)}")
         return [tree[key] for key in self.keys]
 
-    def join(self, items: list[Any], sequence: type = tuple) -> Any:
+    def join(self, items: list[PyTree], sequence: type = tuple) -> PyTree:
         return dict(zip(self.keys, items, strict=True))
 
-    def spread(self, name: str, setting: Any) -> list[Any]:
+    def spread(self, name: str, setting: PyTree) -> list[PyTree]:
         if isinstance(setting, Mapping):
             return self.split(name, setting)
         return [setting] * len(self.components)
@@ -97,13 +98,13 @@ class ArrayLayout(TupleLayout):
         entries = zip(sizes.ravel().tolist(), starts.ravel().tolist(), strict=True)
         super().__init__(space, [Discrete(size, start=start) for size, start in entries])
 
-    def one_hots(self, X: Any) -> list[jax.Array]:
-        return default_preprocessor(self.space)(None, X)
+    def one_hots(self, X: ArrayLike) -> list[jax.Array]:
+        return DefaultPreprocessor(self.space)(None, X)
 
-    def join_members(self, members: list[Any]) -> jax.Array:
+    def join_members(self, members: list[PyTree]) -> jax.Array:
         return jnp.stack(members, axis=-1).reshape(-1, *self.space.shape)
 
-    def join_features(self, features: list[Any]) -> Any:
+    def join_features(self, features: list[PyTree]) -> Batch:
         return features
 
 
@@ -112,16 +113,16 @@ class BitsLayout(ArrayLayout):
     def __init__(self, space: MultiBinary) -> None:
         super().__init__(space, np.full(space.shape, 2), np.zeros(space.shape, int))
 
-    def one_hots(self, X: Any) -> list[jax.Array]:
-        bits = default_preprocessor(self.space)(None, X).reshape(-1, len(self.components))
+    def one_hots(self, X: ArrayLike) -> list[jax.Array]:
+        bits = DefaultPreprocessor(self.space)(None, X).reshape(-1, len(self.components))
         require((bits == 0) | (bits == 1), ValueError, "expected bits of 0 or 1, got {got}", bits)
         return list(jnp.stack([1 - bits.T, bits.T], axis=-1))
 
-    def join_features(self, features: list[Any]) -> jax.Array:
+    def join_features(self, features: list[PyTree]) -> jax.Array:
         return self.join_members([one_hot[:, 1] for one_hot in features])
 
 
-def layout_of(space: Any) -> Layout:
+def layout_of(space: gymnasium.Space) -> Layout:
     check_space(space)
     if isinstance(space, Discrete | Box):
         return Layout(space)
@@ -131,4 +132,4 @@ def layout_of(space: Any) -> Layout:
         return BitsLayout(space)
     if isinstance(space, Tuple):
         return TupleLayout(space, space.spaces)
-    return DictLayout(space)
+    return DictLayout(cast(Dict, space))

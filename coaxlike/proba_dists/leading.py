@@ -8,19 +8,21 @@ from typing import Any, TypeVar, cast
 
 import jax
 
+from coaxlike.typing import Batch, PyTree
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 _FACTORS = "scale", "shift"
 
 
-def leading_shape(tree: Any, rank: int) -> tuple[int, ...]:
+def leading_shape(tree: PyTree, rank: int) -> tuple[int, ...]:
     """The axes before the last ``rank``, or none unless all leaves are arrays that agree."""
     shapes = {getattr(x, "shape", ()) for x in jax.tree.leaves(tree)}
     leads = {shape[: max(len(shape) - rank, 0)] for shape in shapes}
     return leads.pop() if len(leads) == 1 else ()
 
 
-def by_rows(function: Callable[[Any], Any], tree: Any, lead: tuple[int, ...]) -> Any:
+def by_rows(function: Callable[[Batch], Batch], tree: PyTree, lead: tuple[int, ...]) -> PyTree:
     """Apply a function of batches to arrays whose leading axes have the shape ``lead``."""
     rows = jax.tree.map(lambda x: x.reshape(math.prod(lead), *x.shape[len(lead) :]), tree)
     return jax.tree.map(lambda x: x.reshape(*lead, *x.shape[1:]), function(rows))
@@ -48,7 +50,7 @@ def over_leading_axes(method: F) -> F:
             raise ValueError(f"expected arguments with the same leading axes, got {leads}")
         lead = next(iter(leads.values()))
 
-        def call(rows: dict[str, Any]) -> Any:
+        def call(rows: dict[str, Any]) -> PyTree:
             return method(**{**bound.arguments, **rows})
 
         return by_rows(call, {name: bound.arguments[name] for name in leads}, lead)

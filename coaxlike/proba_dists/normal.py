@@ -4,7 +4,6 @@ import sys
 import traceback
 import warnings
 from itertools import takewhile
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +14,7 @@ from coaxlike.proba_dists.bounds import Bounds
 from coaxlike.proba_dists.gaussian import GaussianDistribution
 from coaxlike.proba_dists.inputs import check_space_type, read_batch, read_range
 from coaxlike.proba_dists.leading import over_leading_axes
-from coaxlike.typing import Key, PyTree
+from coaxlike.typing import ArrayLike, Key, PyTree
 
 # Told by identity from an equal pair that the caller passes.
 _DEFAULT_CLIP_BOX = (-256.0, 256.0)
@@ -62,8 +61,9 @@ class NormalDist(GaussianDistribution):
         clip_logvar: tuple[float, float] = (-20.0, 20.0),
     ) -> None:
         check_space_type(self, space, Box)
-        is_default = clip_box is None or clip_box is _DEFAULT_CLIP_BOX
-        self._clip_box = read_range("clip_box", _DEFAULT_CLIP_BOX if is_default else clip_box)
+        clip_box = _DEFAULT_CLIP_BOX if clip_box is None else clip_box
+        is_default = clip_box is _DEFAULT_CLIP_BOX
+        self._clip_box = read_range("clip_box", clip_box)
         self._clip_reals = read_range("clip_reals", clip_reals)
         clip_logvar = read_range("clip_logvar", clip_logvar)
         clip_box = None if is_default else self._clip_box
@@ -81,20 +81,20 @@ class NormalDist(GaussianDistribution):
         return self._clip_reals
 
     @over_leading_axes
-    def log_proba(self, dist_params: PyTree, X: Any) -> jax.Array:
+    def log_proba(self, dist_params: PyTree, X: ArrayLike) -> jax.Array:
         X, edges = read_batch("X", X, self.space.shape), self._bounds.saturation(self._clip_reals)
         return self._total(self._log_terms(dist_params, X, edges)[0])
 
-    def preprocess_variate(self, rng: Key | None, X: Any) -> jax.Array:
+    def preprocess_variate(self, rng: Key | None, X: ArrayLike) -> jax.Array:
         return self._bounds.unsquash(self._bounds.as_values(X))
 
-    def _to_members(self, X: Any) -> jax.Array:
+    def _to_members(self, X: ArrayLike) -> jax.Array:
         return self._bounds.to_members(self._values(X))
 
-    def _as_features(self, X: Any) -> jax.Array:
+    def _as_features(self, X: ArrayLike) -> jax.Array:
         return self._bounds.to_features(self._values(X))
 
-    def _values(self, X: Any) -> jax.Array:
+    def _values(self, X: ArrayLike) -> jax.Array:
         return self._bounds.squash(jnp.clip(self._bounds.as_values(X), *self._clip_reals))
 
 

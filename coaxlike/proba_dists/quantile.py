@@ -1,6 +1,6 @@
 """A distribution of one number, given by a set of its quantiles."""
 
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +10,9 @@ from gymnasium.spaces import Box
 from coaxlike.ops.arguments import as_count, as_floats
 from coaxlike.ops.weights import masked_sum
 from coaxlike.proba_dists.base import ValueDistribution
-from coaxlike.proba_dists.inputs import apply_affine, read_batch, read_param
+from coaxlike.proba_dists.inputs import TransformPair, apply_affine, read_batch, read_param
 from coaxlike.proba_dists.leading import over_leading_axes
-from coaxlike.typing import Key, PyTree
+from coaxlike.typing import Array, ArrayLike, Key, PyTree
 from coaxlike.value_losses import quantile_huber
 
 
@@ -63,7 +63,7 @@ class EmpiricalQuantileDist(ValueDistribution):
         return jnp.median(self._values(dist_params), axis=-1)
 
     @over_leading_axes
-    def log_proba(self, dist_params: PyTree, X: Any) -> jax.Array:
+    def log_proba(self, dist_params: PyTree, X: ArrayLike) -> jax.Array:
         return self._log_masses(dist_params, read_batch("X", X, ())[:, None])[:, 0]
 
     @over_leading_axes
@@ -72,7 +72,11 @@ class EmpiricalQuantileDist(ValueDistribution):
 
     @over_leading_axes
     def affine_transform(
-        self, dist_params: PyTree, scale: Any, shift: Any, value_transform: Any = None
+        self,
+        dist_params: PyTree,
+        scale: ArrayLike,
+        shift: ArrayLike,
+        value_transform: TransformPair | None = None,
     ) -> PyTree:
         values = apply_affine(self._values(dist_params), scale, shift, value_transform)
         fractions = self._fractions(dist_params)
@@ -80,7 +84,7 @@ class EmpiricalQuantileDist(ValueDistribution):
         fractions = jnp.where(is_mirrored, 1 - fractions, fractions)
         return {"values": values, "quantile_fractions": fractions}
 
-    def preprocess_variate(self, rng: Key | None, X: Any) -> jax.Array:
+    def preprocess_variate(self, rng: Key | None, X: ArrayLike) -> jax.Array:
         return self._to_members(X)
 
     def _rank_of(self, are_variates: bool) -> int:
@@ -91,13 +95,13 @@ class EmpiricalQuantileDist(ValueDistribution):
         X = jnp.take_along_axis(self._values(dist_params), picks, axis=-1)[:, 0]
         return X, self.log_proba(dist_params, X)
 
-    def _to_members(self, X: Any) -> jax.Array:
+    def _to_members(self, X: ArrayLike) -> jax.Array:
         return jnp.atleast_1d(as_floats(X))
 
-    def _to_host(self, A: Any, index: int = 0) -> np.ndarray:
+    def _to_host(self, A: Array, index: int = 0) -> np.ndarray:
         return np.array(np.asarray(A)[index], self.space.dtype)
 
-    def _expectation(self, dist_params: PyTree, f: Any) -> jax.Array:
+    def _expectation(self, dist_params: PyTree, f: Callable[[jax.Array], jax.Array]) -> jax.Array:
         return f(self._values(dist_params)).mean(axis=-1)
 
     def _mode_value(self, dist_params: PyTree, rng: Key) -> jax.Array:
@@ -112,7 +116,7 @@ class EmpiricalQuantileDist(ValueDistribution):
         # Sorting is slow, and a greedy policy nearly always picks one action in every row.
         mixed = jax.lax.cond(is_pure.all(), _first_component, _mixture_quantiles, values, weights)
 
-        def pure_or(mixed: Any, leaf: jax.Array) -> jax.Array:
+        def pure_or(mixed: Array, leaf: jax.Array) -> jax.Array:
             return jnp.where(is_pure, masked_sum(weights[:, None], leaf.swapaxes(1, 2)), mixed)
 
         return {
@@ -120,14 +124,14 @@ class EmpiricalQuantileDist(ValueDistribution):
             "quantile_fractions": pure_or(_midpoints(self._n), fractions),
         }
 
-    def _loss(self, target_params: PyTree, dist_params: PyTree, W: Any) -> jax.Array:
+    def _loss(self, target_params: PyTree, dist_params: PyTree, W: Array | None) -> jax.Array:
         # The target may have another number of quantiles.
         targets = target_params["values"]
         return quantile_huber(targets, self._values(dist_params), self._fractions(dist_params), W)
 
     def _distance(self, target_params: PyTree, dist_params: PyTree) -> jax.Array:
-        rows = jax.tree.map(lambda x: x[:, None], (target_params, dist_params))
-        return jax.vmap(self._loss, (0, 0, None))(*rows, None)
+        targets, predictions = jax.tree.map(lambda x: x[:, None], (target_params, dist_params))
+        return jax.vmap(self._loss, (0, 0, None))(targets, predictions, None)
 
     def _values(self, dist_params: PyTree) -> jax.Array:
         return read_param(dist_params, "values", (self._n,))

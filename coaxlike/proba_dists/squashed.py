@@ -1,7 +1,6 @@
 """A normal distribution pushed through tanh, whose variates lie in a Box."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +14,7 @@ from coaxlike.proba_dists.bounds import Bounds
 from coaxlike.proba_dists.gaussian import GaussianDistribution
 from coaxlike.proba_dists.inputs import check_space_type, read_batch, read_range
 from coaxlike.proba_dists.leading import over_leading_axes
-from coaxlike.typing import Key, PyTree
+from coaxlike.typing import ArrayLike, Key, PyTree
 
 # Two rules of 16 nodes. Each is good to 2e-7 on its own side of this standard deviation.
 _WIDE = 0.7
@@ -71,7 +70,7 @@ class SquashedNormalDist(GaussianDistribution):
         return self.mean(dist_params)
 
     @over_leading_axes
-    def log_proba(self, dist_params: PyTree, X: Any) -> jax.Array:
+    def log_proba(self, dist_params: PyTree, X: ArrayLike) -> jax.Array:
         X = self._bounds.pull_inside(read_batch("X", X, self.space.shape))
         u = self._bounds.unsquash(X) / 2
         terms, on_edges = self._log_terms(dist_params, u, edges := self._bounds.saturation(), 0.5)
@@ -86,17 +85,17 @@ class SquashedNormalDist(GaussianDistribution):
         mean_log_2cosh = _mean_log_2cosh(mu, jnp.exp(logvar / 2))
         return super().entropy(dist_params) + self._log_jacobian(mean_log_2cosh)
 
-    def preprocess_variate(self, rng: Key | None, X: Any) -> jax.Array:
+    def preprocess_variate(self, rng: Key | None, X: ArrayLike) -> jax.Array:
         return self._bounds.as_values(X)
 
     def _sample_from(self, dist_params: PyTree, U: jax.Array) -> tuple[jax.Array, jax.Array]:
         u, logP = super()._sample_from(dist_params, U)
         return self._tanh(u), logP - self._log_jacobian(_log_2cosh(u))
 
-    def _to_members(self, X: Any) -> jax.Array:
+    def _to_members(self, X: ArrayLike) -> jax.Array:
         return self._bounds.to_members(self._bounds.as_values(X))
 
-    def _as_features(self, X: Any) -> jax.Array:
+    def _as_features(self, X: ArrayLike) -> jax.Array:
         return self._bounds.to_features(self._bounds.as_values(X))
 
     def _tanh(self, u: jax.Array) -> jax.Array:

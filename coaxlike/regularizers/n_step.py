@@ -1,7 +1,6 @@
 """The entropy bonus for the steps inside an n-step transition."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,13 +9,14 @@ import numpy as np
 from coaxlike._base.transitions import TransitionBatch
 from coaxlike.approximators.heads import per_action
 from coaxlike.approximators.of_states import StateDistribution
+from coaxlike.approximators.policies import Actor
 from coaxlike.core.fields import Number
 from coaxlike.core.methods import compiled
 from coaxlike.learners.arguments import check_kind
 from coaxlike.ops import draws
 from coaxlike.ops.arguments import as_count
 from coaxlike.regularizers.penalties import EntropyRegularizer, entropy_metrics
-from coaxlike.typing import Key, Metrics, PyTree
+from coaxlike.typing import ArrayLike, Key, Metrics, PyTree
 
 
 class NStepEntropyRegularizer(EntropyRegularizer):
@@ -38,10 +38,13 @@ class NStepEntropyRegularizer(EntropyRegularizer):
     [[True], [True], [False]]
     """
 
+    f: StateDistribution
     gamma = Number(0, 1)
     _spans_steps = True
 
-    def __init__(self, f: Any, n: Sequence[int], beta: float = 0.001, gamma: float = 0.99) -> None:
+    def __init__(
+        self, f: StateDistribution, n: Sequence[int], beta: float = 0.001, gamma: float = 0.99
+    ) -> None:
         check_kind("f", f, StateDistribution, "a policy")
         check_kind("n", n, list | tuple | range | np.ndarray | jax.Array, "a sequence of offsets")
         if not len(n):
@@ -50,19 +53,19 @@ class NStepEntropyRegularizer(EntropyRegularizer):
         self.n = tuple(as_count(k, "each of n", least=0) for k in np.asarray(n).tolist())
         self.gamma = gamma
 
-    def valid_from_done(self, dones: Any) -> jax.Array:
+    def valid_from_done(self, dones: ArrayLike) -> jax.Array:
         """From flags of shape ``(steps, B)``, whether each step belongs to the first episode."""
         dones = jnp.asarray(dones, jnp.int32)
         return jnp.cumsum(dones, axis=0) == dones
 
     def function(  # type: ignore[override]
-        self, dist_params: PyTree, dones: Any, beta: Any
+        self, dist_params: PyTree, dones: ArrayLike, beta: float | jax.Array
     ) -> jax.Array:
         """Pure: the penalties ``(B,)``, for ``dist_params`` with leading axes ``(len(n), B)``."""
         return -beta * self._entropies(dist_params, dones)[0]
 
     def metrics_func(  # type: ignore[override]
-        self, dist_params: PyTree, dones: Any, beta: Any
+        self, dist_params: PyTree, dones: ArrayLike, beta: float | jax.Array
     ) -> Metrics:
         total, count = self._entropies(dist_params, dones)
         return entropy_metrics(beta, total / jnp.maximum(count, 1))
@@ -71,7 +74,7 @@ class NStepEntropyRegularizer(EntropyRegularizer):
     def batch_eval(
         self,
         params: PyTree,
-        hyperparams: dict[str, Any],
+        hyperparams: dict[str, PyTree],
         state: PyTree,
         rng: Key,
         transition_batch: TransitionBatch,
@@ -80,12 +83,12 @@ class NStepEntropyRegularizer(EntropyRegularizer):
 
     def _in_loss(
         self,
-        pi: Any,
+        pi: Actor,
         params: PyTree,
         key: Key,
         batch: TransitionBatch,
         dist_params: PyTree,
-        hyperparams: dict[str, Any],
+        hyperparams: dict[str, PyTree],
     ) -> tuple[jax.Array, Metrics]:
         return self._over_steps(pi, params, pi.function_state, key, batch, hyperparams)
 
@@ -96,7 +99,7 @@ class NStepEntropyRegularizer(EntropyRegularizer):
         state: PyTree,
         rng: Key,
         batch: TransitionBatch,
-        hyperparams: dict[str, Any],
+        hyperparams: dict[str, PyTree],
     ) -> tuple[jax.Array, Metrics]:
         info = batch.extra_info
         if not isinstance(info, Mapping) or not {"states", "dones"} <= info.keys():
@@ -114,7 +117,7 @@ class NStepEntropyRegularizer(EntropyRegularizer):
         dist_params = jax.tree.map(lambda *leaves: jnp.stack(leaves), *steps)
         return self._assess(dist_params, {"dones": info["dones"], **hyperparams})
 
-    def _entropies(self, dist_params: PyTree, dones: Any) -> tuple[jax.Array, jax.Array]:
+    def _entropies(self, dist_params: PyTree, dones: ArrayLike) -> tuple[jax.Array, jax.Array]:
         """For each row, the discounted sum of the entropies and the number of its terms."""
         offsets = np.array(self.n)
         valid = self.valid_from_done(dones)[offsets]

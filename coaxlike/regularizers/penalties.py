@@ -8,12 +8,13 @@ import jax.numpy as jnp
 from coaxlike._base.transitions import TransitionBatch
 from coaxlike.approximators.action_distributions import ActionDistribution
 from coaxlike.approximators.of_states import StateDistribution
+from coaxlike.approximators.policies import Actor
 from coaxlike.core.component import Component
 from coaxlike.core.fields import Number, State
 from coaxlike.core.methods import compiled
 from coaxlike.learners.arguments import check_kind
 from coaxlike.ops.masks import masked_like
-from coaxlike.typing import Key, Metrics, PyTree
+from coaxlike.typing import Array, Key, Metrics, PyTree
 
 
 class Regularizer(Component):
@@ -38,12 +39,12 @@ class Regularizer(Component):
     #: Whether :meth:`function` needs more than one distribution a row.
     _spans_steps = False
 
-    def __init__(self, f: Any) -> None:
+    def __init__(self, f: StateDistribution | ActionDistribution) -> None:
         check_kind("f", f, StateDistribution | ActionDistribution, "a stochastic function")
         self.f = f
 
     @property
-    def hyperparams(self) -> dict[str, Any]:
+    def hyperparams(self) -> dict[str, PyTree]:
         """The keyword arguments of :meth:`function` and :meth:`metrics_func`."""
         return {}
 
@@ -59,7 +60,7 @@ class Regularizer(Component):
     def batch_eval(
         self,
         params: PyTree,
-        hyperparams: dict[str, Any],
+        hyperparams: dict[str, PyTree],
         state: PyTree,
         rng: Key,
         transition_batch: TransitionBatch,
@@ -71,17 +72,19 @@ class Regularizer(Component):
 
     def _in_loss(
         self,
-        pi: StateDistribution,
+        pi: Actor,
         params: PyTree,
         key: Key,
         batch: TransitionBatch,
         dist_params: PyTree,
-        hyperparams: dict[str, Any],
+        hyperparams: dict[str, PyTree],
     ) -> tuple[jax.Array, Metrics]:
         """The penalties in the loss of a policy, whose ``params`` have given ``dist_params``."""
         return self._assess(dist_params, hyperparams)
 
-    def _assess(self, dist_params: PyTree, hyperparams: dict[str, Any]) -> tuple[Any, Metrics]:
+    def _assess(
+        self, dist_params: PyTree, hyperparams: dict[str, PyTree]
+    ) -> tuple[jax.Array, Metrics]:
         penalty = self.function(dist_params, **hyperparams)
         size = jax.tree.leaves(dist_params)[0].shape[self._spans_steps]
         if jnp.shape(penalty) not in ((size,), ()):
@@ -109,34 +112,34 @@ class EntropyRegularizer(Regularizer):
 
     beta = Number()
 
-    def __init__(self, f: Any, beta: float = 0.001) -> None:
+    def __init__(self, f: StateDistribution | ActionDistribution, beta: float = 0.001) -> None:
         super().__init__(f)
         self.beta = beta
 
     @property
-    def hyperparams(self) -> dict[str, Any]:
+    def hyperparams(self) -> dict[str, PyTree]:
         return {"beta": self.beta}
 
-    def function(self, dist_params: PyTree, beta: Any) -> jax.Array:  # type: ignore[override]
+    def function(self, dist_params: PyTree, beta: float | jax.Array) -> jax.Array:  # type: ignore[override]
         return -beta * self.f.proba_dist.entropy(dist_params)
 
-    def metrics_func(self, dist_params: PyTree, beta: Any) -> Metrics:  # type: ignore[override]
+    def metrics_func(self, dist_params: PyTree, beta: float | jax.Array) -> Metrics:  # type: ignore[override]
         return entropy_metrics(beta, self.f.proba_dist.entropy(dist_params))
 
 
-def entropy_metrics(beta: Any, entropies: jax.Array) -> Metrics:
+def entropy_metrics(beta: float | jax.Array, entropies: jax.Array) -> Metrics:
     return {"EntropyRegularizer/beta": beta, "EntropyRegularizer/entropy": entropies.mean()}
 
 
 class _Priors(State):
-    def _accept(self, component: Any, value: Any) -> PyTree:
+    def _accept(self, component: Any, value: PyTree) -> PyTree:
         default = component.f.proba_dist.default_priors
         value = default if value is None else value
         structure: Any = jax.tree.structure(value)
         if structure != jax.tree.structure(default):
             raise TypeError(f"priors must have the structure of {default}, got {structure}")
 
-        def as_batch(leaf: Any, like: jax.Array) -> jax.Array:
+        def as_batch(leaf: Array, like: jax.Array) -> jax.Array:
             if jnp.shape(leaf) not in (like.shape, like.shape[1:]):
                 raise ValueError(f"priors must have shape {like.shape}, got {jnp.shape(leaf)}")
             return jnp.asarray(leaf, like.dtype).reshape(like.shape)
@@ -166,21 +169,23 @@ class KLDivRegularizer(Regularizer):
     beta = Number()
     priors = _Priors()
 
-    def __init__(self, f: Any, beta: float = 0.001, priors: PyTree = None) -> None:
+    def __init__(
+        self, f: StateDistribution | ActionDistribution, beta: float = 0.001, priors: PyTree = None
+    ) -> None:
         super().__init__(f)
         self.beta, self.priors = beta, priors
 
     @property
-    def hyperparams(self) -> dict[str, Any]:
+    def hyperparams(self) -> dict[str, PyTree]:
         return {"beta": self.beta, "priors": self.priors}
 
     def function(  # type: ignore[override]
-        self, dist_params: PyTree, priors: PyTree, beta: Any
+        self, dist_params: PyTree, priors: PyTree, beta: float | jax.Array
     ) -> jax.Array:
         return beta * self._divergence(dist_params, priors)
 
     def metrics_func(  # type: ignore[override]
-        self, dist_params: PyTree, priors: PyTree, beta: Any
+        self, dist_params: PyTree, priors: PyTree, beta: float | jax.Array
     ) -> Metrics:
         kl_div = self._divergence(dist_params, priors).mean()
         return {"KLDivRegularizer/beta": beta, "KLDivRegularizer/kl_div": kl_div}
@@ -189,7 +194,7 @@ class KLDivRegularizer(Regularizer):
         # By path, since a list may stand for a tuple.
         own = dict(jax.tree.leaves_with_path(dist_params))
 
-        def restrict(path: Any, prior: jax.Array) -> jax.Array:
+        def restrict(path: jax.tree_util.KeyPath, prior: jax.Array) -> jax.Array:
             is_logits = path[-1:] == (jax.tree_util.DictKey("logits"),) and path in own
             return masked_like(prior, own[path]) if is_logits else prior
 

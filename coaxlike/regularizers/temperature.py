@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from gymnasium.spaces import Box, Discrete, Space
 
 from coaxlike._base.transitions import TransitionBatch
@@ -21,7 +22,7 @@ from coaxlike.ops import draws
 from coaxlike.ops.masks import share_of_largest_entropy
 from coaxlike.ops.weights import weighted_mean
 from coaxlike.proba_dists import SquashedNormalDist
-from coaxlike.typing import Batch, Key, Metrics, PyTree
+from coaxlike.typing import Batch, Key, Metrics, Params, PyTree, Scalar
 
 
 class Temperature(Learner):
@@ -57,11 +58,11 @@ class Temperature(Learner):
 
     def __init__(
         self,
-        pi: Any,
+        pi: Actor,
         *,
         initial: float = 1.0,
         target_entropy: float | None = None,
-        optimizer: Any = None,
+        optimizer: optax.GradientTransformation | None = None,
         axis_name: Hashable = None,
     ) -> None:
         check_kind("pi", pi, Actor, "a policy")
@@ -82,7 +83,9 @@ class Temperature(Learner):
         return self._update(transition_batch)
 
     @half
-    def grads_and_metrics(self, transition_batch: TransitionBatch) -> tuple[Any, Any, Metrics]:
+    def grads_and_metrics(
+        self, transition_batch: TransitionBatch
+    ) -> tuple[Params, Params, Metrics]:
         """The first half of :meth:`update`. Gives ``(grads, function_state, metrics)``."""
         return self._gradients(transition_batch)[:3]
 
@@ -90,7 +93,9 @@ class Temperature(Learner):
     def _trained(self) -> "Temperature":
         return self
 
-    def _loss(self, params: PyTree, key: Key, batch: TransitionBatch, *args: Any) -> Any:
+    def _loss(
+        self, params: PyTree, key: Key, batch: TransitionBatch, *args: Any
+    ) -> tuple[jax.Array, tuple[Params, Metrics, None]]:
         first, second = draws.split(key)
         dist_params, _ = self.pi._evaluate(self.pi.params, self.pi.function_state, first, batch.S)
         _, entropies = sample_with_entropy(self.pi, check_rows("S", batch, dist_params), second)
@@ -103,7 +108,7 @@ class Temperature(Learner):
         return loss, ({}, self._labelled(metrics), None)
 
 
-def _default_target(pi: Any) -> float:
+def _default_target(pi: Actor) -> float:
     space: Space = pi.action_space
     if isinstance(space, Discrete):
         return 0.5 * math.log(space.n)
@@ -115,7 +120,7 @@ def _default_target(pi: Any) -> float:
     return float(np.sum(np.log(half_widths) - 1))
 
 
-def sample_with_entropy(pi: Any, dist_params: PyTree, key: Key) -> tuple[Batch, jax.Array]:
+def sample_with_entropy(pi: Actor, dist_params: PyTree, key: Key) -> tuple[Batch, jax.Array]:
     """Differentiable variates, and for each row an estimate of the entropy with its gradient."""
     dist = pi.proba_dist
     X, logP = dist._sample_with_logp(dist_params, key)
@@ -130,12 +135,12 @@ class HasTemperature(Component):
     _learned_temperature: Temperature | None = None
 
     @property
-    def temperature(self) -> Any:
+    def temperature(self) -> float | jax.Array | Temperature | None:
         """The entropy's weight: ``None``, a number or a ``Temperature``. It can be assigned."""
         return self._learned_temperature or getattr(self, "_fixed_temperature", None)
 
     @temperature.setter
-    def temperature(self, temperature: Any) -> None:
+    def temperature(self, temperature: Scalar | Temperature | None) -> None:
         if temperature is None or isinstance(temperature, Temperature):
             if hasattr(self, "_fixed_temperature"):
                 del self._fixed_temperature
