@@ -65,12 +65,12 @@ def test_rows_are_copies_and_a_refused_batch_changes_nothing(cls, store):
     batch.A[:] = 9
     wide, short, other = rows([2, 3]), rows([2, 3]), rows([2, 3])
     wide.S_next = {**wide.S, "x": np.zeros((2, 3), np.float32)}
-    short.In, other.Rn = short.In[:1], None
+    short.In, other.logP = short.In[:1], (other.logP, other.logP)
     with pytest.raises(ValueError, match=r"S_next\['x'\] must have shape \(2, 2\), got \(2, 3\)"):
         buffer.add(wide)
     with pytest.raises(ValueError, match=r"In must have shape \(2,\)"):
         buffer.add(short)
-    with pytest.raises(TypeError, match=r"batch\.Rn"):
+    with pytest.raises(TypeError, match=r"batch\.logP"):
         buffer.add(other)
     with pytest.raises(TypeError, match="TransitionBatch"):
         buffer.add([batch])
