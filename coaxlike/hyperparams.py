@@ -16,10 +16,11 @@ from coaxlike._base.checks import require
 from coaxlike._base.public import publish
 from coaxlike.core.agent import Agent
 from coaxlike.core.component import Component
-from coaxlike.core.fields import Number, checked_number
+from coaxlike.core.fields import Number
 from coaxlike.core.graph import walk
 from coaxlike.core.paths import component_paths
 from coaxlike.objects import find_instances, map_instances
+from coaxlike.ops.arguments import checked_number
 from coaxlike.typing import Scalar
 
 __all__ = ["assign", "read"]

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from coaxlike._base.public import publish
+from coaxlike._base.public import publish, stored
 from coaxlike.ops.arguments import as_array, as_floats
 from coaxlike.typing import Array, ArrayLike
 
@@ -83,7 +83,7 @@ class LogTransform(ValueTransform):
         if not 0 < float(scale) < math.inf:
             raise ValueError(f"scale must be positive and finite, got {scale!r}")
         self._scale: float = float(scale)
-        super().__init__(partial(_compress, self._scale), partial(_expand, self._scale))
+        super().__init__(partial(_compress, self._scale), partial(_decompress, self._scale))
 
     @property
     def scale(self) -> float:
@@ -97,12 +97,17 @@ class LogTransform(ValueTransform):
         return f"{type(self).__name__}(scale={self.scale})"
 
 
+@stored
 def _compress(scale: float, x: ArrayLike) -> jax.Array:
     return _odd(jnp.log1p, scale, as_array(x, "x"))
 
 
-def _expand(scale: float, x: ArrayLike) -> jax.Array:
+@stored
+def _decompress(scale: float, x: ArrayLike) -> jax.Array:
     return _odd(jnp.expm1, scale, as_array(x, "x"))
+
+
+_expand = _decompress  # its name in dumps of format 1
 
 
 @partial(jax.jit, static_argnums=0)

@@ -105,6 +105,7 @@ def test_dqn_learns_the_same_weights_under_strict_promotion(compiled):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("error:Compiled code reads")
 @pytest.mark.parametrize("compiled", [True, False])
 @pytest.mark.parametrize(
     ("name", "value"),

@@ -68,15 +68,22 @@ def _is_record(value: object) -> bool:
     return (is_plain or is_namespace or is_dataclass) and hasattr(value, "__dict__")
 
 
-def contents(value: Any, outer: tuple[int, ...] = ()) -> object:
-    """A snapshot, which differs from a later one if the value was edited in between."""
+def contents(value: Any, freeze: bool = False, outer: tuple[int, ...] = ()) -> object:
+    """A snapshot, which differs from a later one if the value was edited in between.
+
+    An array that is too large to compare is left out, and ``freeze`` makes it read-only.
+    """
     if id(value) in outer or not is_editable(value):
         return Static(value)
     if isinstance(value, np.ndarray):
-        return value.tobytes() if value.nbytes <= _LARGEST_COMPARED else Static(value)
+        if value.nbytes <= _LARGEST_COMPARED:
+            return value.tobytes()
+        if freeze:
+            value.flags.writeable = False
+        return Static(value)
     items = vars(value) if _is_record(value) else value
     parts = [*items, *items.values()] if isinstance(items, dict) else items
-    return [contents(part, (*outer, id(value))) for part in parts]
+    return [contents(part, freeze, (*outer, id(value))) for part in parts]
 
 
 class Memo:
@@ -93,9 +100,7 @@ class Memo:
 
     def watch(self, value: object) -> None:
         """Note that compiled code depends on a value. A log that it never reads may grow freely."""
-        if isinstance(value, np.ndarray) and value.nbytes > _LARGEST_COMPARED:
-            value.flags.writeable = False
-        self._read = {id(value): (value, contents(value)), **self._read}
+        self._read = {id(value): (value, contents(value, freeze=True)), **self._read}
 
     def count_edits(self) -> int:
         """How often something that compiled code had read was found to have changed."""

@@ -16,10 +16,10 @@ from coaxlike._rows import ring
 from coaxlike._rows.allocation import check_structure, conform, with_fillers
 from coaxlike._rows.contents import Contents
 from coaxlike._rows.in_place import read_before_write, rows_at
+from coaxlike._rows.storage import Storage, check_not_lost, has_lost
 from coaxlike.core.component import Component
 from coaxlike.core.fields import State
 from coaxlike.core.methods import compiled
-from coaxlike.core.storage import Storage, check_not_lost, has_lost
 from coaxlike.typing import Array
 
 

@@ -14,14 +14,13 @@ from coaxlike._compat import varying_axes
 from coaxlike.approximators import networks
 from coaxlike.approximators.examples import ExampleData
 from coaxlike.approximators.features import num_rows
-from coaxlike.core.fields import checked_number
 from coaxlike.core.graph import write_back
 from coaxlike.core.methods import compiled
 from coaxlike.core.packing import Weights, side_by_side
-from coaxlike.core.seeding import Seeded, derive
+from coaxlike.core.seeding import Seeded
 from coaxlike.normalizers import ObservationNormalizer
-from coaxlike.ops.arguments import as_count
-from coaxlike.ops.keys import as_key
+from coaxlike.ops.arguments import as_count, checked_number
+from coaxlike.ops.keys import as_key, derive
 from coaxlike.ops.tracking import blend, is_narrow
 from coaxlike.typing import Array, Batch, HasSpaces, Key, Params, Preprocessor, PyTree, Seed
 

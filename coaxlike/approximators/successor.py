@@ -14,9 +14,9 @@ from coaxlike.approximators.state_values import StochasticV, V
 from coaxlike.approximators.transition_models import StochasticTransitionModel, TransitionModel
 from coaxlike.approximators.views import InParams, watched
 from coaxlike.core.methods import compiled
-from coaxlike.core.packing import check_same_shapes
 from coaxlike.normalizers import ObservationNormalizer
 from coaxlike.ops import draws
+from coaxlike.ops.trees import check_same_shapes
 from coaxlike.ops.weights import masked_sum
 from coaxlike.proba_dists.base import Distribution
 from coaxlike.typing import Array, Batch, Key, PyTree

@@ -3,13 +3,13 @@
 import os
 
 from coaxlike._rows.contents import Contents
+from coaxlike._rows.storage import Storage
 from coaxlike.checkpoint import leaves, names
 from coaxlike.checkpoint.container import FilePath, Opened, Stored
 from coaxlike.checkpoint.episodes import cut_episodes, gymnasium_envs, plays_on_host
 from coaxlike.checkpoint.parts import Field, Parts
 from coaxlike.core.graph import walk, write_back
 from coaxlike.core.paths import join
-from coaxlike.core.storage import Storage
 from coaxlike.typing import PyTree
 
 SEEDS = "@seeds"

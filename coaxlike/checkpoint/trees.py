@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from coaxlike._base.checks import is_eager
+from coaxlike._rows.storage import borrowed
 from coaxlike.checkpoint import leaves, names
 from coaxlike.checkpoint.container import FilePath, open_arrays, write_arrays
 from coaxlike.checkpoint.episodes import gymnasium_envs
@@ -17,7 +18,6 @@ from coaxlike.checkpoint.parts import Parts
 from coaxlike.checkpoint.restoring import SEEDS, restore
 from coaxlike.core.agent import Agent
 from coaxlike.core.paths import join
-from coaxlike.core.storage import borrowed
 from coaxlike.errors import TraceError
 from coaxlike.typing import Array, PyTree
 

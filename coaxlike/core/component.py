@@ -1,6 +1,8 @@
 """The base class of every part that holds arrays."""
 
 import threading
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from coaxlike._base.checks import is_eager
@@ -158,3 +160,16 @@ class Component:
             elif name in numbers or isinstance(value, bool | int | float):
                 shown.append(f"{name}={value!s}")
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def has_storage(component: Component) -> bool:
+    return any(component._field(name)._is_in_place for name in component._traced)
+
+
+@contextmanager
+def locked(components: Iterable[Component]) -> Iterator[None]:
+    """Keep other threads from the storage of some components."""
+    with ExitStack() as stack:
+        for component in sorted(filter(has_storage, components), key=id):
+            stack.enter_context(component._lock)
+        yield

@@ -3,12 +3,10 @@
 import math
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from coaxlike._base.checks import require
 from coaxlike.core import programs
+from coaxlike.ops.arguments import checked_number
 
 
 class State:
@@ -35,6 +33,7 @@ class State:
 
     name: str
     default: Any = ...
+    _is_in_place = False  # whether a call may overwrite the arrays, which _give_up hands it
 
     def __init__(self, *, per_device: bool = False, default: Any = ...) -> None:
         self.per_device, self.default = per_device, default
@@ -80,6 +79,10 @@ class State:
         """The value as an argument of an eager call."""
         return self._as_leaves(component, name)
 
+    def _give_up(self, component: Any, name: str) -> Any:
+        """The value as an argument that the call may overwrite."""
+        raise NotImplementedError
+
     def _open(self, sent: Any) -> Any:
         """Inside an eager call: from what was sent to the value."""
         return sent
@@ -122,18 +125,3 @@ class Number(State):
     def _as_arrays(self, held: Any) -> Any:
         # JAX takes a 0-d array faster than a NumPy scalar, and a Python float is weakly typed.
         return np.array(held, np.float32) if type(held) is float else held
-
-
-def checked_number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> Any:
-    """A finite number in ``[low, high]`` as a Python float, or as float32 if it is traced."""
-    traced = isinstance(value, jax.core.Tracer)
-    array = value if traced else np.asarray(value)
-    is_real = array.dtype.kind in "iuf" or jnp.issubdtype(array.dtype, jnp.floating)
-    if not is_real or array.shape != ():
-        raise TypeError(f"{name} must be a single real number, got {value!r}")
-    number: Any = array.astype(jnp.float32) if traced else float(array)
-    ok = (low <= number) & (number <= high) & (abs(number) < math.inf)
-    require(
-        ok, ValueError, f"{name} must be a finite number in [{low}, {high}], got {{got}}", number
-    )
-    return number

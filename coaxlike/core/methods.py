@@ -11,10 +11,9 @@ from coaxlike._base.checks import Failure, check_fits_jax, collect_checks, is_ea
 from coaxlike._base.public import made_by, stored
 from coaxlike._base.signals import Uninterrupted
 from coaxlike._compat import eager_compiler_options
-from coaxlike.core.component import Component
+from coaxlike.core.component import Component, locked
 from coaxlike.core.graph import Graph, run_on_copies, slots_of, walk, write_back
 from coaxlike.core.programs import Constants, cached_program
-from coaxlike.core.storage import Storage, locked
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -130,7 +129,7 @@ class _Program:
         constants: Constants,
     ) -> None:
         self._slots = slots = slots_of(graph)
-        self.storage = [k for k, (*_, field) in enumerate(slots) if isinstance(field, Storage)]
+        self.storage = [k for k, (*_, field) in enumerate(slots) if field._is_in_place]
 
         def program(donated: dict[int, Any], sent: list[Any], arrays: list[Any]) -> Any:
             def run(*roots: Component) -> Any:
@@ -159,7 +158,7 @@ class _Program:
         donated = {}
         for k in donate:
             i, name, field = self._slots[k]
-            donated[k], sent[k] = cast(Storage, field)._give_up(nodes[i], name), None
+            donated[k], sent[k] = field._give_up(nodes[i], name), None
         with Uninterrupted():
             result, changes, _ = self._run(donated, sent, arrays)
             write_back(nodes, changes)

@@ -18,6 +18,7 @@ from jax.tree_util import PyTreeDef
 
 from coaxlike._base.checks import is_eager
 from coaxlike.core.fields import State
+from coaxlike.ops.trees import check_same_shapes
 from coaxlike.typing import PyTree
 
 # Beyond this size, copying a leaf in and out of a vector costs more than passing it alone.
@@ -86,6 +87,9 @@ class Weights(State):
         if _has_numpy(value):
             value = jax.tree.map(jnp.array, value)  # a NumPy leaf could change without notice
         if (old := component._traced.get(self.name)) is not None:
+            if type(old) is _Packed:
+                forms = (jax.ShapeDtypeStruct(shape, float) for *_, shape in old.plan.places)
+                old = old.plan.structure.unflatten(forms)
             check_same_shapes(f"{type(component).__name__}.{self.name}", old, value)
         return value
 
@@ -155,19 +159,3 @@ def unpack_on_host(packed: Any) -> PyTree:
     flat = {i for i, offset, _ in packed.plan.places if offset is not None}
     arrays = [np.asarray(x) if i in flat else x for i, x in enumerate(packed.arrays)]
     return _unpack(_Packed(packed.plan, arrays))
-
-
-def check_same_shapes(name: str, expected: PyTree, got: PyTree) -> None:
-    """Raise a TypeError unless two trees have the same structure and leaves of the same shapes."""
-    if type(expected) is _Packed:
-        structure, shapes = expected.plan.structure, [place[2] for place in expected.plan.places]
-    else:
-        structure = jax.tree.structure(expected)
-        shapes = [jnp.shape(leaf) for leaf in jax.tree.leaves(expected)]
-    leaves, got_structure = jax.tree.flatten_with_path(got)
-    if got_structure != structure:
-        raise TypeError(f"{name} must have the structure {structure}, got {got_structure}")
-    for (path, leaf), shape in zip(leaves, shapes, strict=True):
-        if jnp.shape(leaf) != shape:
-            where = name + jax.tree_util.keystr(path)
-            raise TypeError(f"{where} must have shape {shape}, got {jnp.shape(leaf)}")

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from coaxlike._base.checks import NO_TRACE, is_eager
+from coaxlike._compat import setting
 
 T = TypeVar("T")
 
@@ -47,7 +48,8 @@ class Constants:
 
 
 def note_read(component: Any, name: str) -> None:
-    constants = tracing.get(threading.get_ident())
+    # With jit disabled, nothing is a constant.
+    constants = None if setting("jax_disable_jit") else tracing.get(threading.get_ident())
     if constants is not None and component._trace == NO_TRACE and not is_eager():
         constants._read[id(component), name] = component, component._traced[name]
 

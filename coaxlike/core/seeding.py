@@ -1,59 +1,20 @@
 """Components that draw random numbers."""
 
-import zlib
-
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from coaxlike._compat import encrypt
 from coaxlike.core.component import Component
 from coaxlike.core.fields import State
 from coaxlike.core.methods import compiled
 from coaxlike.ops import draws
-from coaxlike.ops.keys import as_default_key, as_key, is_key
-from coaxlike.typing import Array, Key, Seed
-
-
-def seed_words(seed: Seed) -> Array:
-    """An integer or a JAX key, concrete or traced, as two uint32 words."""
-    if isinstance(seed, int | np.integer) and not isinstance(seed, bool):
-        return np.array(divmod(int(seed) % 2**64, 2**32), np.uint32)
-    if isinstance(seed, jax.Array) and is_key(seed):
-        seed = jax.random.key_data(seed)
-    if isinstance(seed, jax.Array | np.ndarray):
-        if seed.shape == (4,) and seed.dtype == np.uint32:  # as the generator rbg has
-            return encrypt(seed[:2], seed[2:])
-        if seed.shape == (2,) and seed.dtype == np.uint32:
-            return seed
-        if seed.shape == () and jnp.issubdtype(seed.dtype, jnp.integer):
-            if not isinstance(seed, jax.core.Tracer):
-                return seed_words(int(seed))
-            high = seed >> 32 if seed.dtype.itemsize == 8 else jnp.where(seed < 0, -1, 0)
-            return jnp.stack([high.astype(jnp.uint32), seed.astype(jnp.uint32)])
-    raise TypeError(f"random_seed must be an integer or one JAX key, got {seed!r}")
-
-
-def derive(words: Array, purpose: str) -> jax.Array:
-    """Two words unrelated to the given ones, and to those for any other purpose."""
-    salt = zlib.crc32(purpose.encode())
-    return encrypt(_one_stream(words), np.array([salt, 2**32 - 1 - salt], np.uint32))
-
-
-def _one_stream(words: Array) -> Array:
-    if words.shape != (2,):
-        raise ValueError(
-            f"this part was built under vmap, and is a sweep of {words.shape[:-1]} lanes. Use it "
-            "under vmap, pass sweep_axes to training.run, or take one lane of its agent with "
-            "jax.tree.map(lambda x: x[i], agent)."
-        )
-    return words
-
-
-@jax.jit
-def _advance(words: jax.Array) -> jax.Array:
-    carry = words[1] == np.uint32(2**32 - 1)
-    return words + jnp.where(np.array([False, True]) | carry, np.uint32(1), np.uint32(0))
+from coaxlike.ops.keys import (
+    advance,
+    as_default_key,
+    as_key,
+    derive,
+    one_stream,
+    seed_words,
+)
+from coaxlike.typing import Key, Seed
 
 
 class Seeded(Component):
@@ -80,17 +41,17 @@ class Seeded(Component):
         self._key = derive(parent._key, purpose)
         self._random_seed, self._was_given_seed = parent._random_seed, parent._was_given_seed
         if parent._is_writable():
-            parent._key = _advance(parent._key)
+            parent._key = advance(parent._key)
 
     def _next_key(self) -> Key:
         """Take a key from the stream. For use inside compiled methods."""
-        words = _one_stream(self._key)
-        self._key = _advance(words)
+        words = one_stream(self._key)
+        self._key = advance(words)
         return as_key(words)
 
     def _peek_key(self) -> Key:
         """A key that the stream will not give, for calls that must write nothing."""
-        return as_key(~_one_stream(self._key))
+        return as_key(~one_stream(self._key))
 
     @property
     def random_seed(self) -> int | None:

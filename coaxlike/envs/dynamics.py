@@ -10,8 +10,8 @@ from gymnasium.spaces import Space
 from jax.typing import DTypeLike
 
 from coaxlike.core.component import Component
-from coaxlike.core.packing import check_same_shapes
 from coaxlike.ops.spaces import check_space, map_space
+from coaxlike.ops.trees import check_same_shapes
 from coaxlike.typing import Action, ArrayLike, Flag, Key, Observation, PyTree, Scalar
 
 #: ``(state, observation)`` to go on from, then ``s_next``, ``r``, ``terminated`` and ``truncated``.

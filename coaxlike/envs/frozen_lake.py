@@ -9,9 +9,10 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from coaxlike._base.public import stored
-from coaxlike.core.fields import Number, checked_number
+from coaxlike.core.fields import Number
 from coaxlike.envs.dynamics import Dynamics
 from coaxlike.ops import draws
+from coaxlike.ops.arguments import checked_number
 from coaxlike.typing import Key
 
 _MAPS = {

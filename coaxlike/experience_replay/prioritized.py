@@ -11,9 +11,9 @@ from coaxlike._base.checks import require
 from coaxlike._base.signals import Uninterrupted
 from coaxlike._base.transitions import TransitionBatch, unshared, without_idx
 from coaxlike._rows.contents import Contents
+from coaxlike._rows.storage import has_lost
 from coaxlike.core.fields import Number
 from coaxlike.core.methods import compiled, donating
-from coaxlike.core.storage import has_lost
 from coaxlike.experience_replay.base import (
     ReplayBuffer,
     for_each_row,

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from coaxlike._rows.in_place import as_one_operation, rows_at
+from coaxlike._rows.storage import Storage
 from coaxlike.core.component import Component
 from coaxlike.core.methods import compiled
-from coaxlike.core.storage import Storage
 from coaxlike.experience_replay.priorities import Priorities, Tree
 
 

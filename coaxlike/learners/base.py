@@ -14,12 +14,13 @@ from coaxlike._base.transitions import TransitionBatch
 from coaxlike._compat import as_varying
 from coaxlike.core.fields import State
 from coaxlike.core.methods import compiled
-from coaxlike.core.packing import Weights, check_same_shapes
+from coaxlike.core.packing import Weights
 from coaxlike.core.seeding import Seeded
 from coaxlike.errors import NonFiniteError
 from coaxlike.learners import optimizers
 from coaxlike.learners.arguments import check_batch
 from coaxlike.ops.diagnostics import max_and_norm, stays_finite
+from coaxlike.ops.trees import check_same_shapes
 from coaxlike.typing import Key, Metrics, PyTree
 
 _ADAM = optax.adam(1e-3)

@@ -9,7 +9,8 @@ import numpy as np
 
 from coaxlike._base.checks import require
 from coaxlike.core.component import Component
-from coaxlike.core.fields import Number, State, checked_number
+from coaxlike.core.fields import Number, State
+from coaxlike.ops.arguments import checked_number
 from coaxlike.ops.moments import add_samples
 from coaxlike.typing import Array, ArrayLike
 

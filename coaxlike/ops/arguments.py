@@ -1,5 +1,6 @@
 """Coerces and checks the arguments that the operations have in common."""
 
+import math
 from typing import Any, TypeVar, cast
 
 import jax
@@ -7,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from coaxlike._base.checks import is_traced
+from coaxlike._base.checks import is_traced, require
 from coaxlike.typing import Array, ArrayLike, HostSeed
 
 AnyArray = TypeVar("AnyArray", bound=Array)
@@ -97,3 +98,18 @@ def as_generator(seed: HostSeed) -> np.random.Generator:
     if not (seed is None or is_integer(seed) or isinstance(seed, np.random.Generator)):
         raise TypeError(f"a seed must be None, an int, a RandomState or a Generator, got {seed!r}")
     return np.random.default_rng(seed)
+
+
+def checked_number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> Any:
+    """A finite number in ``[low, high]`` as a Python float, or as float32 if it is traced."""
+    traced = isinstance(value, jax.core.Tracer)
+    array = value if traced else np.asarray(value)
+    is_real = array.dtype.kind in "iuf" or jnp.issubdtype(array.dtype, jnp.floating)
+    if not is_real or array.shape != ():
+        raise TypeError(f"{name} must be a single real number, got {value!r}")
+    number: Any = array.astype(jnp.float32) if traced else float(array)
+    ok = (low <= number) & (number <= high) & (abs(number) < math.inf)
+    require(
+        ok, ValueError, f"{name} must be a finite number in [{low}, {high}], got {{got}}", number
+    )
+    return number

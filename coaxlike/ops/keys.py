@@ -1,10 +1,14 @@
-"""The forms of random keys."""
+"""The forms of random keys, and streams of them as two uint32 words."""
 
+import zlib
 from typing import cast
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
-from coaxlike.typing import Array, Key
+from coaxlike._compat import encrypt
+from coaxlike.typing import Array, Key, Seed
 
 
 def is_key(x: object) -> bool:
@@ -22,3 +26,44 @@ def as_default_key(key: Key) -> Key:
     """A raw key, as programs for coax expect, unless JAX is set to refuse or to misread one."""
     is_usual = jax.default_prng_impl.value == "threefry2x32"
     return jax.random.key_data(key) if is_usual and jax.legacy_prng_key.value == "allow" else key
+
+
+def seed_words(seed: Seed) -> Array:
+    """An integer or a JAX key, concrete or traced, as two uint32 words."""
+    if isinstance(seed, int | np.integer) and not isinstance(seed, bool):
+        return np.array(divmod(int(seed) % 2**64, 2**32), np.uint32)
+    if isinstance(seed, jax.Array) and is_key(seed):
+        seed = jax.random.key_data(seed)
+    if isinstance(seed, jax.Array | np.ndarray):
+        if seed.shape == (4,) and seed.dtype == np.uint32:  # as the generator rbg has
+            return encrypt(seed[:2], seed[2:])
+        if seed.shape == (2,) and seed.dtype == np.uint32:
+            return seed
+        if seed.shape == () and jnp.issubdtype(seed.dtype, jnp.integer):
+            if not isinstance(seed, jax.core.Tracer):
+                return seed_words(int(seed))
+            high = seed >> 32 if seed.dtype.itemsize == 8 else jnp.where(seed < 0, -1, 0)
+            return jnp.stack([high.astype(jnp.uint32), seed.astype(jnp.uint32)])
+    raise TypeError(f"random_seed must be an integer or one JAX key, got {seed!r}")
+
+
+def derive(words: Array, purpose: str) -> jax.Array:
+    """Two words unrelated to the given ones, and to those for any other purpose."""
+    salt = zlib.crc32(purpose.encode())
+    return encrypt(one_stream(words), np.array([salt, 2**32 - 1 - salt], np.uint32))
+
+
+def one_stream(words: Array) -> Array:
+    if words.shape != (2,):
+        raise ValueError(
+            f"this part was built under vmap, and is a sweep of {words.shape[:-1]} lanes. Use it "
+            "under vmap, pass sweep_axes to training.run, or take one lane of its agent with "
+            "jax.tree.map(lambda x: x[i], agent)."
+        )
+    return words
+
+
+@jax.jit
+def advance(words: jax.Array) -> jax.Array:
+    carry = words[1] == np.uint32(2**32 - 1)
+    return words + jnp.where(np.array([False, True]) | carry, np.uint32(1), np.uint32(0))

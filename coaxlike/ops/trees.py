@@ -91,3 +91,15 @@ def merge_dicts(*dicts: Any) -> dict[Any, Any]:
     if repeated:
         warnings.warn(f"merge_dicts keeps only the last value of the keys {repeated}", stacklevel=2)
     return merged
+
+
+def check_same_shapes(name: str, expected: PyTree, got: PyTree) -> None:
+    """Raise a TypeError unless two trees have the same structure and leaves of the same shapes."""
+    wanted, structure = jax.tree.flatten(expected)
+    leaves, got_structure = jax.tree.flatten_with_path(got)
+    if got_structure != structure:  # type: ignore[operator]
+        raise TypeError(f"{name} must have the structure {structure}, got {got_structure}")
+    for (path, leaf), shape in zip(leaves, map(jnp.shape, wanted), strict=True):
+        if jnp.shape(leaf) != shape:
+            where = name + jax.tree_util.keystr(path)
+            raise TypeError(f"{where} must have shape {shape}, got {jnp.shape(leaf)}")

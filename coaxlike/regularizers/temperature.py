@@ -14,11 +14,12 @@ from coaxlike._base.transitions import TransitionBatch
 from coaxlike.approximators.features import check_rows
 from coaxlike.approximators.policies import Actor
 from coaxlike.core.component import Component
-from coaxlike.core.fields import Number, checked_number
+from coaxlike.core.fields import Number
 from coaxlike.core.packing import Weights
 from coaxlike.learners.arguments import check_kind
 from coaxlike.learners.base import Learner, half
 from coaxlike.ops import draws
+from coaxlike.ops.arguments import checked_number
 from coaxlike.ops.masks import share_of_largest_entropy
 from coaxlike.ops.weights import weighted_mean
 from coaxlike.proba_dists import SquashedNormalDist

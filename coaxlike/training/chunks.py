@@ -11,10 +11,11 @@ from jax.sharding import PartitionSpec as P
 from coaxlike._base.checks import PASSED, Failure, Verdicts, check_fits_jax, collect_checks
 from coaxlike._base.signals import Uninterrupted
 from coaxlike._base.statics import Body
+from coaxlike._rows.storage import Storage
 from coaxlike.core.agent import Agent
+from coaxlike.core.component import locked
 from coaxlike.core.graph import Graph, build, slots_of, walk, write_back
 from coaxlike.core.programs import Constants, cached_program
-from coaxlike.core.storage import Storage, locked
 from coaxlike.training import metrics
 from coaxlike.training.devices import data_parallel, place, using, values_after
 from coaxlike.training.steps import Chunk, Step, Steps, checked

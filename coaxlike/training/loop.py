@@ -12,9 +12,9 @@ from jax.sharding import Mesh
 from coaxlike._base.checks import is_eager
 from coaxlike._base.hosts import from_each
 from coaxlike._compat import setting
+from coaxlike._rows.storage import has_lost
 from coaxlike.core.agent import Agent
 from coaxlike.core.graph import walk
-from coaxlike.core.storage import has_lost
 from coaxlike.errors import TraceError
 from coaxlike.ops.arguments import as_count
 from coaxlike.training.chunks import CompiledSteps

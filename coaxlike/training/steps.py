@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 from coaxlike._base.checks import Complaint
 from coaxlike.checkpoint.episodes import cut_episodes, plays_on_host
 from coaxlike.core.agent import Agent
-from coaxlike.core.component import Component
+from coaxlike.core.component import Component, has_storage
 from coaxlike.core.graph import slots_of, walk, write_back
-from coaxlike.core.storage import has_storage
 from coaxlike.envs.gymnasium_env import GymnasiumEnv
 from coaxlike.experience_replay.base import ReplayBuffer
 from coaxlike.reward_tracing.base import Tracer

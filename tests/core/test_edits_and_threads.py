@@ -72,6 +72,10 @@ def test_a_static_array_edited_in_place_takes_effect_or_is_read_only():
     assert small.size() == 7
     with pytest.raises(ValueError, match="read-only"):
         large.settings[0] = 7
+    nested = Reader({"table": np.ones(2**14)}, lambda settings: settings["table"][0])
+    assert nested.size() == 1
+    with pytest.raises(ValueError, match="read-only"):
+        nested.settings["table"][0] = 7
 
 
 def test_a_log_that_compiled_code_does_not_read_compiles_nothing():

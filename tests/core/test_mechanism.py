@@ -13,10 +13,10 @@ from jax.sharding import Mesh, PartitionSpec
 
 from coaxlike import Agent
 from coaxlike._base.checks import require
+from coaxlike._rows.storage import Storage
 from coaxlike.core import Component, Number, State, compiled
 from coaxlike.core.methods import donating
 from coaxlike.core.packing import Weights
-from coaxlike.core.storage import Storage
 from coaxlike.errors import TraceError
 from tests.counting import count_compilations, count_dispatches
 

@@ -1,15 +1,15 @@
 """Large state that is overwritten in place."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from coaxlike.core.component import Component
+from coaxlike.core.component import Component, locked
 from coaxlike.core.fields import State
 from coaxlike.typing import PyTree
 
@@ -29,6 +29,8 @@ class Storage(State):
     Overwriting is safe only while no one else holds the arrays. Any read may hand them to someone
     (a snapshot of the agent, for one), so the first write after a read works on a copy.
     """
+
+    _is_in_place = True
 
     def _read(self, component: Component, name: str) -> PyTree:
         with component._lock:
@@ -78,19 +80,6 @@ def check_not_lost(component: Component) -> None:
                 "The replay buffer's rows were lost: a compiled run was writing to them in place "
                 "when it failed. Resume from the last checkpoint, or call buffer.clear()."
             )
-
-
-def has_storage(component: Component) -> bool:
-    return any(isinstance(component._field(name), Storage) for name in component._traced)
-
-
-@contextmanager
-def locked(components: Iterable[Component]) -> Iterator[None]:
-    """Keep other threads from the storage of some components."""
-    with ExitStack() as stack:
-        for component in sorted(filter(has_storage, components), key=id):
-            stack.enter_context(component._lock)
-        yield
 
 
 @contextmanager
