@@ -35,12 +35,22 @@ def max_and_norm(tree: PyTree) -> tuple[jax.Array, jax.Array]:
 
 def stays_finite(old: PyTree, new: PyTree) -> jax.Array:
     """Whether every float that was finite still is. Some state holds an infinity on purpose."""
-    flags = [
-        (jnp.isfinite(y) | ~jnp.isfinite(x)).ravel()
-        for x, y in zip(jax.tree.leaves(old), jax.tree.leaves(new), strict=True)
-        if jnp.issubdtype(y.dtype, jnp.inexact)
-    ]
-    return jnp.concatenate([jnp.ones(0, bool), *flags]).all()
+    # Joined first, so that XLA makes a few kernels and not two for each leaf.
+    ok = jnp.bool_(True)
+    for dtype in dict.fromkeys(y.dtype for y in jax.tree.leaves(new)):
+        if jnp.issubdtype(dtype, jnp.inexact):
+            x, y = (
+                jnp.concatenate([x.ravel() for x in jax.tree.leaves(tree) if x.dtype == dtype])
+                for tree in (old, new)
+            )
+            ok &= (jnp.isfinite(y) | ~jnp.isfinite(x)).all()
+    return ok
+
+
+def ordinary_limit(tree: PyTree) -> float:
+    """A magnitude whose square lies well within the range of every float in a tree."""
+    dtypes = (x.dtype for x in jax.tree.leaves(tree) if jnp.issubdtype(x.dtype, jnp.inexact))
+    return min(float(jnp.finfo(dtype).max) for dtype in (np.float32, *dtypes)) ** 0.25
 
 
 def get_grads_diagnostics(
