@@ -31,6 +31,7 @@ def test_a_page_runs(page, tmp_path, monkeypatch):
     assert [name for name in vars(run_page(page, monkeypatch)) if not name.startswith("__")]
 
 
+@pytest.mark.slow
 def test_the_agent_of_the_readme_learns(monkeypatch):
     returns = run_page(ROOT / "README.md", monkeypatch).returns
     assert returns.mean() > 100  # acting at random gives about 22

@@ -43,7 +43,8 @@ def stays_finite(old: PyTree, new: PyTree) -> jax.Array:
                 jnp.concatenate([x.ravel() for x in jax.tree.leaves(tree) if x.dtype == dtype])
                 for tree in (old, new)
             )
-            ok &= (jnp.isfinite(y) | ~jnp.isfinite(x)).all()
+            # A CPU sums floats faster than it reduces bools.
+            ok &= (jnp.isfinite(x) & ~jnp.isfinite(y)).astype(jnp.float32).sum() == 0
     return ok
 
 
