@@ -1,6 +1,7 @@
 """What `parts_1.pkl.lz4` and `run_1/` hold. They stand for users' files: never write them again.
 
-They were `dump(make(), ...)` and `train(agent(), 6, ...)`, at commit 5774ecb.
+They were `dump(make(), ...)` and `train(agent(), 6, ...)`, at commit 5774ecb. The names of
+source files inside the dump are made anonymous.
 """
 
 import gymnasium
