@@ -17,7 +17,8 @@ from coaxlike._compat import current_trace, setting
 
 PASSED = np.int32(-(2**31))
 NO_TRACE = current_trace()
-_INT64, _UINT64 = np.dtype(np.int64), np.dtype(np.uint64)
+_ON_HOST = np.ndarray, np.generic
+_WIDE = {np.dtype(np.int64): np.int32, np.dtype(np.uint64): np.uint32}  # and what JAX makes of them
 _local = threading.local()
 
 
@@ -95,11 +96,12 @@ class Verdicts:
 
     def enforce(self) -> None:
         """Raise for the first failed check, or pass them all on if they are still traced."""
-        if not isinstance(self.outcomes, jax.core.Tracer):
+        if isinstance(self.outcomes, jax.core.Tracer):
+            if on_failure() is not Failure.IGNORED:
+                _local.collecting[2].extend(self)
+        elif self.complaints and max(np.asarray(self.outcomes).tolist()) > -(2**31):
             for _, failure in self.failures():
                 _complain(failure)
-        elif on_failure() is not Failure.IGNORED:
-            _local.collecting[2].extend(self)
 
 
 def on_failure() -> Failure:
@@ -150,21 +152,24 @@ def require(ok: ArrayLike, error: type[Exception], message: str, got: ArrayLike 
 def check_fits_jax(tree: object) -> None:
     """Raise if a NumPy integer would wrap round when JAX narrows it to 32 bits."""
     for leaf in jax.tree.leaves(tree):
-        if isinstance(leaf, np.ndarray | np.generic) and _wraps(leaf):
+        if isinstance(leaf, _ON_HOST) and leaf.dtype in _WIDE and _wraps(leaf):
             _refuse_wrapping(tree)
 
 
 def _wraps(x: np.ndarray | np.generic) -> bool:
-    if x.dtype is not _INT64 and x.dtype is not _UINT64:
-        return False
-    narrow = x.astype(np.int32 if x.dtype is _INT64 else np.uint32)
+    narrow = x.astype(_WIDE[x.dtype])
     return narrow.astype(x.dtype).tobytes() != x.tobytes() and not setting("jax_enable_x64")
 
 
 def _refuse_wrapping(tree: object) -> None:
     for path, leaf in jax.tree.leaves_with_path(tree):
         is_row_number = path[-1:] == (jax.tree_util.GetAttrKey("idx"),)  # those may wrap
-        if isinstance(leaf, np.ndarray | np.generic) and _wraps(leaf) and not is_row_number:
+        if (
+            isinstance(leaf, _ON_HOST)
+            and leaf.dtype in _WIDE
+            and not is_row_number
+            and _wraps(leaf)
+        ):
             largest = max(leaf.min().item(), leaf.max().item(), key=abs)
             raise ValueError(
                 f"the {leaf.dtype} {largest} does not fit the 32 bits that JAX would narrow it to. "

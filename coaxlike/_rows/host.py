@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jax.tree_util import PyTreeDef
 
+from coaxlike._base.signals import Uninterrupted
 from coaxlike._base.transitions import TransitionBatch, without_idx
 from coaxlike._io.blocks import copy_rows
 from coaxlike._rows import ring
@@ -39,17 +40,30 @@ class HostRows:
         """Store the chosen rows. Give their numbers, also in ``batch.idx``: -1 for the rest."""
         leaves, structure = jax.tree.flatten(without_idx(batch))
         if where is None and self._takes_at_once(leaves, structure):
-            slot = self.count % self.capacity
+            batch.idx = np.array([self.count])
+            self._add_one(leaves, self.count)
+        else:
+            with Uninterrupted():
+                batch.idx = self._add_many(leaves, structure, batch.batch_size, where)
+        return batch.idx
+
+    def _add_one(self, leaves: list[np.ndarray], idx: int) -> None:
+        try:
+            slot = idx % self.capacity
             for column, leaf in zip(self._columns, leaves, strict=False):
                 column[slot] = leaf[0]
-            batch.idx = np.array([self.count])
-            self.count += 1
-            return batch.idx
+            self.count = idx + 1
+        except KeyboardInterrupt:  # far cheaper than making it wait
+            self._add_one(leaves, idx)
+            raise
 
+    def _add_many(
+        self, leaves: list[Any], structure: PyTreeDef, size: int, where: Array | None
+    ) -> np.ndarray:
         leaves = [np.asarray(leaf) for leaf in leaves]
-        self._make_room(leaves, structure, batch.batch_size)
-        rows = np.arange(batch.batch_size) if where is None else np.flatnonzero(where)
-        idx = np.full(batch.batch_size, -1)
+        self._make_room(leaves, structure, size)
+        rows = np.arange(size) if where is None else np.flatnonzero(where)
+        idx = np.full(size, -1)
         idx[rows] = np.arange(self.count, self.count + len(rows))
         self.count += len(rows)
         rows = rows[-self.capacity :]
@@ -60,7 +74,6 @@ class HostRows:
                     column[slot] = frame_at(leaf, row)
             else:
                 column[slots] = leaf if len(rows) == len(leaf) else leaf[rows]
-        batch.idx = idx
         return idx
 
     def has_given(self, idx: np.ndarray) -> np.ndarray:

@@ -3,7 +3,6 @@
 import numpy as np
 
 from coaxlike._base.checks import require
-from coaxlike._base.signals import Uninterrupted
 from coaxlike._base.transitions import TransitionBatch, unshared, without_idx
 from coaxlike.core.methods import compiled, donating
 from coaxlike.experience_replay.base import ReplayBuffer
@@ -44,8 +43,7 @@ class SimpleReplayBuffer(ReplayBuffer):
         """
         where = self._checked_mask(transition_batch, where)
         if self._uses_host("add"):
-            with Uninterrupted():
-                self._rows.add(transition_batch, where)
+            self._rows.add(transition_batch, where)
         else:
             self._add(*unshared((without_idx(transition_batch), where)))
 

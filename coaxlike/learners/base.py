@@ -29,6 +29,10 @@ _HALVES: set[Callable[..., Any]] = set()
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+class _Unusual(Exception):
+    """An eager step met a gradient that calls for the full check of its results."""
+
+
 def half(method: F) -> F:
     """Compile one of the library's own halves of an update. Two such are run as one dispatch."""
     _HALVES.add(method := compiled(method))
@@ -113,22 +117,31 @@ class Learner(Seeded):
             grads, state, metrics, *rows = self.grads_and_metrics(batch, *args)
             self.apply_grads(grads, state)
             return (metrics, *rows) if per_row else metrics
-        eager = is_eager()
-        metrics, rows = self._step(batch, args, per_row, eager)
-        if eager:
+        if not is_eager():
+            metrics, rows = self._step(batch, args, per_row, False, False)
+        else:
+            try:
+                metrics, rows = self._step(batch, args, per_row, True, True)
+            except _Unusual:
+                metrics, rows = self._step(batch, args, per_row, True, False)
             [(names, values)] = metrics.items()
             metrics = dict(zip(names, np.asarray(values), strict=True))
         return (metrics, *rows) if per_row else metrics
 
-    @compiled(static=["per_row", "stack"])
+    @compiled(static=["per_row", "stack", "hopeful"])
     def _step(
-        self, batch: TransitionBatch, args: tuple, per_row: tuple[str, ...], stack: bool
+        self,
+        batch: TransitionBatch,
+        args: tuple,
+        per_row: tuple[str, ...],
+        stack: bool,
+        hopeful: bool,
     ) -> Any:
         grads, state, metrics, rows, loss_of = self._gradients(batch, *args)
         loss, largest = metrics[self._label("loss")], metrics[self._label("grads_max")]
         witness = jnp.where(jnp.isfinite(loss), largest, loss.astype(largest.dtype))
         wanted = [*map(rows().get, per_row)] if per_row else []
-        self._apply(grads, state, witness, (loss, loss_of))
+        self._apply(grads, state, witness, (loss, loss_of), hopeful)
         if stack:  # every array that leaves an eager call has a price
             means = [jnp.mean(jnp.asarray(x, float)) for x in metrics.values()]
             metrics = {tuple(metrics): jnp.stack([x.astype(witness.dtype) for x in means])}
@@ -163,7 +176,12 @@ class Learner(Seeded):
         return grads, state, metrics, lambda: self._rows(key, batch, target), loss_of
 
     def _apply(
-        self, grads: PyTree, state: PyTree, witness: jax.Array, loss: optimizers.Loss | None
+        self,
+        grads: PyTree,
+        state: PyTree,
+        witness: jax.Array,
+        loss: optimizers.Loss | None,
+        hopeful: bool = False,
     ) -> None:
         """Take the optimiser's step, provided that ``witness`` and the results are finite."""
         f = self._trained
@@ -177,8 +195,17 @@ class Learner(Seeded):
         def is_sound(new: PyTree) -> jax.Array:
             return jnp.isfinite(witness) & jnp.stack([*map(stays_finite, old, new)]).all()
 
+        def is_plain(new: PyTree) -> jax.Array:
+            # Reading all that is new costs a small network 15%. An ordinary gradient overflows
+            # nothing, and a learning rate that is not finite shows in any one leaf.
+            probes = (_smallest(tree[0]) for tree in (old, new))
+            is_ordinary = witness < ordinary_limit(old)
+            return is_ordinary & stays_finite(*probes) & stays_finite(old[2], new[2])
+
         new = stepped()
-        if on_failure() is Failure.RAISED or not is_traced(witness, new):
+        if hopeful:
+            require(is_plain(new), _Unusual, "")
+        elif on_failure() is Failure.RAISED or not is_traced(witness, new):
             message = (
                 f"{type(self).__name__} met a gradient or a loss of {{got}}, which is not "
                 "finite or gives weights or a state that are not, and has changed nothing. Look "
@@ -186,13 +213,8 @@ class Learner(Seeded):
             )
             require(is_sound(new), NonFiniteError, message, witness)
         else:
-            # Reading all that is new would keep XLA from writing it in place, which costs a small
-            # network 15%. An ordinary gradient overflows nothing, and a learning rate that is
-            # not finite shows in any one leaf.
-            probes = (_smallest(tree[0]) for tree in (old, new))
-            is_plain = (witness < ordinary_limit(old)) & stays_finite(*probes)
-            is_plain &= stays_finite(old[2], new[2])
-            ok = jax.lax.cond(is_plain, lambda: is_plain, lambda: is_plain | is_sound(stepped()))
+            plain = is_plain(new)
+            ok = jax.lax.cond(plain, lambda: plain, lambda: plain | is_sound(stepped()))
             new = jax.tree.map(lambda x, y: jnp.where(ok, x, y), new, old)
             self.skipped_updates += (~ok).astype(jnp.int32)
         f.params, self.optimizer_state, f.function_state = new
