@@ -16,7 +16,8 @@ import jax.numpy as jnp
 
 from coaxlike._base.checks import require
 from coaxlike._base.public import publish
-from coaxlike.ops.arguments import as_array, as_floats, common_dtype, promoted
+from coaxlike.ops.arguments import as_array, as_floats, common_dtype
+from coaxlike.ops.regression import checked_atoms, checked_fractions, huber_errors, quantile_errors
 from coaxlike.typing import Array, ArrayLike, Scalar
 
 __all__ = ["huber", "logloss", "logloss_sign", "mse", "quantile_huber"]
@@ -55,7 +56,7 @@ def huber(
     >>> float(huber([0.5, 3.0], [0.0, 0.0]))
     1.3125
     """
-    return _weighted_mean(_huber, *_checked(y_true, y_pred, w), _checked_delta(delta))
+    return _weighted_mean(huber_errors, *_checked(y_true, y_pred, w), _checked_delta(delta))
 
 
 def logloss(y_true: ArrayLike, y_pred: ArrayLike, w: ArrayLike | None = None) -> jax.Array:
@@ -99,38 +100,22 @@ def quantile_huber(
 ) -> jax.Array:
     r"""The quantile regression loss of QR-DQN and IQN (Dabney et al., 2018).
 
-    With :math:`u_{ij} = y_j - \hat y_i` and the :func:`huber` loss :math:`L_\delta`, it is the mean
-    over the rows of
-
-    .. math::
-
-        \frac1M \sum_{i=1}^N \sum_{j=1}^M
-            \left|\tau_i - \mathbb{1}[u_{ij} < 0]\right| \frac{L_\delta(u_{ij})}{\delta}
+    It is the mean over the rows of :func:`~coaxlike.ops.quantile_loss`.
 
     Args:
         y_true: Samples of the target, of shape ``(batch, M)``.
         y_pred: The predicted quantiles, of shape ``(batch, N)``.
         quantiles: Their fractions :math:`\tau`, of shape ``(batch, N)``, ``(1, N)`` or ``(N,)``.
         w: The rows' weights, of shape ``(batch,)``.
-        delta: The Huber threshold. 0 gives the plain quantile loss, with :math:`|u_{ij}|`.
+        delta: The Huber threshold. 0 gives the plain quantile loss.
 
     >>> float(quantile_huber([[0.0, 4.0]], [[1.0]], [[0.25]], delta=0))
     0.75
     """
-    y_true, y_pred = as_array(y_true, "y_true"), as_array(y_pred, "y_pred")
-    quantiles = as_array(quantiles, "quantiles")
-    if 0 in (y_true.ndim, y_pred.ndim) or y_true.shape[:-1] != y_pred.shape[:-1]:
-        raise ValueError(
-            "expected targets of shape (batch, M) and predictions of shape (batch, N), "
-            f"got {y_true.shape} and {y_pred.shape}"
-        )
-    shared = y_pred.shape[-1:]
-    if quantiles.shape not in (y_pred.shape, shared, (1,) * (y_pred.ndim - 1) + shared):
-        raise ValueError(
-            f"quantiles must have shape {y_pred.shape} or {shared}, got {quantiles.shape}"
-        )
+    y_true, y_pred = checked_atoms(y_true, y_pred)
+    quantiles = checked_fractions(quantiles, "quantiles", y_pred)
     w = _checked_weights(w, y_pred.shape[:-1])
-    return _weighted_mean(_quantile, y_true, y_pred, w, quantiles, _checked_delta(delta))
+    return _weighted_mean(quantile_errors, y_true, y_pred, w, quantiles, _checked_delta(delta))
 
 
 def _checked(
@@ -184,16 +169,6 @@ def _squared(y_true: jax.Array, y_pred: jax.Array) -> jax.Array:
     return 0.5 * jnp.square(y_pred - y_true)
 
 
-def _huber(y_true: jax.Array, y_pred: jax.Array, delta: Scalar) -> jax.Array:
-    # Unlike the form with a minimum, this one has no cancellation in the slope of a small error,
-    # and a NaN error reaches the gradient, where a learner's guard sees it.
-    error = y_pred - y_true
-    delta = jnp.asarray(delta, error.dtype)
-    is_large = jnp.abs(error) > delta
-    small, slope = jnp.where(is_large, 0, error), jnp.where(is_large, delta, 0)
-    return 0.5 * jnp.square(small) + slope * (jnp.abs(error) - 0.5 * slope)
-
-
 def _cross_entropy(y: jax.Array, p: jax.Array) -> jax.Array:
     # xlogy has the right value at (0, 0), but not the right slope.
     return -y * jnp.log(jnp.where((y == 0) & (p == 0), 1, p)) - (1 - y) * jnp.log1p(
@@ -203,17 +178,6 @@ def _cross_entropy(y: jax.Array, p: jax.Array) -> jax.Array:
 
 def _logistic(sign: jax.Array, logits: jax.Array) -> jax.Array:
     return jax.nn.softplus(-sign * logits)
-
-
-def _quantile(
-    y_true: jax.Array, y_pred: jax.Array, fractions: jax.Array, delta: Scalar
-) -> jax.Array:
-    targets, predictions = y_true[..., None, :], y_pred[..., :, None]
-    error, tau = promoted(targets - predictions, fractions[..., None])
-    delta = jnp.asarray(delta, error.dtype)
-    smooth = _huber(targets, predictions, delta) / jnp.where(delta > 0, delta, 1)
-    size = jnp.where(delta > 0, smooth, error * jnp.sign(error))
-    return jnp.sum(jnp.mean(jnp.where(error < 0, 1 - tau, tau) * size, axis=-1), axis=-1)
 
 
 publish(globals())

@@ -7,10 +7,9 @@ from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from coaxlike._base.public import publish, stored
-from coaxlike.ops.arguments import as_array, as_floats
+from coaxlike.ops.transforms import symexp, symlog
 from coaxlike.typing import Array, ArrayLike
 
 __all__ = ["LogTransform", "ValueTransform"]
@@ -99,22 +98,15 @@ class LogTransform(ValueTransform):
 
 @stored
 def _compress(scale: float, x: ArrayLike) -> jax.Array:
-    return _odd(jnp.log1p, scale, as_array(x, "x"))
+    return symlog(x, scale=scale)
 
 
 @stored
 def _decompress(scale: float, x: ArrayLike) -> jax.Array:
-    return _odd(jnp.expm1, scale, as_array(x, "x"))
+    return symexp(x, scale=scale)
 
 
 _expand = _decompress  # its name in dumps of format 1
-
-
-@partial(jax.jit, static_argnums=0)
-def _odd(func: Callable[[jax.Array], jax.Array], scale: float, x: jax.Array) -> jax.Array:
-    x = as_floats(x)
-    signed_scale = jnp.where(x < 0, -scale, scale)  # sign(x) would make the slope 0 at 0
-    return signed_scale * func(x / signed_scale)
 
 
 def _identity(x: Array) -> Array:

@@ -6,6 +6,7 @@ the rest of the library, so it also serves an agent written from scratch.
 """
 
 from coaxlike._base.public import publish
+from coaxlike.ops.actions import take_actions
 from coaxlike.ops.activations import clipped_logit, double_relu
 from coaxlike.ops.advantages import normalize_advantages
 from coaxlike.ops.arrays import check_array, idx, isscalar
@@ -15,62 +16,118 @@ from coaxlike.ops.diagnostics import get_grads_diagnostics, get_magnitude_quanti
 from coaxlike.ops.examples import get_transition_batch
 from coaxlike.ops.fractions import quantile_cos_embedding, quantiles, quantiles_uniform
 from coaxlike.ops.frames import diff_transform, diff_transform_matrix
+from coaxlike.ops.gradients import clip_gradient, scale_gradient
 from coaxlike.ops.hashing import hash_rows
+from coaxlike.ops.histograms import categorical_projection, hl_gauss, two_hot
+from coaxlike.ops.means import explained_variance, masked_mean
+from coaxlike.ops.off_policy import off_policy_returns, retrace, vtrace
+from coaxlike.ops.policy_losses import (
+    advantage_weighted_loss,
+    approximate_kl,
+    clipped_surrogate,
+    clipped_value_loss,
+    deterministic_policy_loss,
+    policy_gradient_loss,
+    soft_policy_loss,
+)
 from coaxlike.ops.preprocessing import check_preprocessors, default_preprocessor
+from coaxlike.ops.regression import expectile_loss, quantile_loss, truncate_quantiles
 from coaxlike.ops.returns import (
     discounted_returns,
     gae,
     lambda_returns,
     n_step_returns,
-    retrace,
-    vtrace,
+    q_lambda_returns,
 )
 from coaxlike.ops.sampling import shuffled_epochs, tree_sample
 from coaxlike.ops.selection import argmax, argmin
 from coaxlike.ops.sharing import sync_shared_params
 from coaxlike.ops.spaces import safe_sample
 from coaxlike.ops.splitting import tree_concatenate, tree_split
+from coaxlike.ops.targets import (
+    double_q_target,
+    expected_sarsa_target,
+    munchausen_target,
+    q_learning_target,
+    sarsa_target,
+    soft_q_target,
+    td_error,
+    td_target,
+)
+from coaxlike.ops.transforms import signed_hyperbolic, signed_parabolic, symexp, symlog
 from coaxlike.ops.trees import merge_dicts, stack_trees, tree_ravel
 
 __all__ = [
     "PackedBits",
+    "advantage_weighted_loss",
+    "approximate_kl",
     "argmax",
     "argmin",
     "batch_to_single",
+    "categorical_projection",
     "check_array",
     "check_preprocessors",
     "chunks_pow2",
+    "clip_gradient",
     "clipped_logit",
+    "clipped_surrogate",
+    "clipped_value_loss",
     "default_preprocessor",
+    "deterministic_policy_loss",
     "diff_transform",
     "diff_transform_matrix",
     "discounted_returns",
+    "double_q_target",
     "double_relu",
+    "expected_sarsa_target",
+    "expectile_loss",
+    "explained_variance",
     "gae",
     "get_grads_diagnostics",
     "get_magnitude_quantiles",
     "get_transition_batch",
     "hash_rows",
+    "hl_gauss",
     "idx",
     "isscalar",
     "lambda_returns",
+    "masked_mean",
     "merge_dicts",
+    "munchausen_target",
     "n_step_returns",
     "normalize_advantages",
+    "off_policy_returns",
     "pack_bits",
+    "policy_gradient_loss",
+    "q_lambda_returns",
+    "q_learning_target",
     "quantile_cos_embedding",
+    "quantile_loss",
     "quantiles",
     "quantiles_uniform",
     "retrace",
     "safe_sample",
+    "sarsa_target",
+    "scale_gradient",
     "shuffled_epochs",
+    "signed_hyperbolic",
+    "signed_parabolic",
     "single_to_batch",
+    "soft_policy_loss",
+    "soft_q_target",
     "stack_trees",
+    "symexp",
+    "symlog",
     "sync_shared_params",
+    "take_actions",
+    "td_error",
+    "td_target",
     "tree_concatenate",
     "tree_ravel",
     "tree_sample",
     "tree_split",
+    "truncate_quantiles",
+    "two_hot",
     "unpack_bits",
     "unvectorize",
     "vtrace",

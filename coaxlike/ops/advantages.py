@@ -5,10 +5,10 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from coaxlike._base.checks import is_traced, require
-from coaxlike.ops.arguments import as_array, as_floats, as_scalar
+from coaxlike.ops.arguments import as_array, as_floats
+from coaxlike.ops.means import centered, checked_weights, nonzero
+from coaxlike.ops.rows import not_negative
 from coaxlike.typing import ArrayLike, Scalar
 
 
@@ -39,39 +39,14 @@ def normalize_advantages(
     >>> normalize_advantages([1, 5, 100], W=[1, 1, 0]).tolist()
     [-1.0, 1.0, 0.0]
     """
-    Adv, epsilon = as_array(Adv, "Adv"), as_scalar(epsilon, "epsilon")
-    require(epsilon >= 0, ValueError, "epsilon must not be negative, got {got}", epsilon)
-    if W is not None:
-        W = as_array(W, "W")
-        if W.shape != Adv.shape:
-            raise ValueError(f"W must have the shape {Adv.shape} of Adv, got {W.shape}")
-        w = as_floats(W) if is_traced(W) else np.asarray(W)
-        message = "W must be finite and not negative, got {got}"
-        require((w >= 0) & (w < np.inf), ValueError, message, w)
-    return _normalize(Adv, W, epsilon, axis_name)
+    Adv, epsilon = as_array(Adv, "Adv"), not_negative(epsilon, "epsilon")
+    return _normalize(Adv, checked_weights(W, Adv, "Adv"), epsilon, axis_name)
 
 
 @partial(jax.jit, static_argnums=3)
 def _normalize(
     Adv: jax.Array, W: jax.Array | None, epsilon: jax.Array, axis_name: Hashable
 ) -> jax.Array:
-    Adv = as_floats(Adv)
-    W = jnp.ones_like(Adv) if W is None else W.astype(Adv.dtype)
-
-    def total(x: jax.Array) -> jax.Array:
-        return x.sum() if axis_name is None else jax.lax.psum(x.sum(), axis_name)
-
-    # Measured from one of their own, equal advantages are exactly 0. The division would otherwise
-    # blow up the rounding of their mean.
-    origin = jnp.max(jax.lax.stop_gradient(Adv), where=W != 0, initial=-jnp.inf)
-    origin = origin if axis_name is None else jax.lax.pmax(origin, axis_name)
-    shares = W / _positive(total(W))
-    Adv = jnp.where(W == 0, 0, Adv - origin)
-    Adv = jnp.where(W == 0, 0, Adv - total(shares * Adv))
-    variance = total(shares * jnp.square(Adv))
-    deviation = jnp.where(variance == 0, 0, jnp.sqrt(_positive(variance)))
-    return Adv / _positive(deviation + epsilon.astype(Adv.dtype))
-
-
-def _positive(x: jax.Array) -> jax.Array:
-    return jnp.where(x == 0, 1, x)
+    Adv, variance = centered(as_floats(Adv), W, axis_name)
+    deviation = jnp.where(variance == 0, 0, jnp.sqrt(nonzero(variance)))
+    return Adv / nonzero(deviation + epsilon.astype(Adv.dtype))

@@ -7,12 +7,17 @@ from coaxlike.ops.arguments import as_floats, promoted
 from coaxlike.typing import Array, ArrayLike
 
 
-def masked_sum(weights: Array, values: Array | float) -> jax.Array:
-    """The sum of ``weights * values`` over the last axis, where zero times anything is zero."""
+def masked_product(weights: Array, values: Array | float) -> jax.Array:
+    """``weights * values``, where zero times anything is zero."""
     weights, values = promoted(weights, values)
     # Finite values stay, because they are the gradient with respect to the weights.
     kept = (weights != 0) | jnp.isfinite(values)
-    return jnp.sum(weights * jnp.where(kept, values, 0), axis=-1)
+    return jnp.multiply(weights, jnp.where(kept, values, 0))
+
+
+def masked_sum(weights: Array, values: Array | float) -> jax.Array:
+    """The sum of :func:`masked_product` over the last axis."""
+    return jnp.sum(masked_product(weights, values), axis=-1)
 
 
 def greedy_weights(values: ArrayLike) -> jax.Array:

@@ -12,6 +12,7 @@ from coaxlike.core.fields import Number
 from coaxlike.core.methods import compiled
 from coaxlike.learners.arguments import field_of
 from coaxlike.ops.arguments import as_floats
+from coaxlike.ops.policy_losses import clipped_objective, score_objective
 from coaxlike.ops.weights import weighted_mean
 from coaxlike.policy_objectives.base import Forward, PolicyObjective
 from coaxlike.regularizers import Regularizer
@@ -48,7 +49,7 @@ class VanillaPG(PolicyObjective):
         batch = transition_batch
         Adv = _advantages(self, batch, Adv)
         _, log_pi, _ = aux = self._forward(params, state, rng, batch)
-        return weighted_mean(as_floats(batch.W) * Adv, log_pi), aux
+        return weighted_mean(batch.W, score_objective(log_pi, Adv)), aux
 
 
 class PPOClip(PolicyObjective):
@@ -108,11 +109,7 @@ class PPOClip(PolicyObjective):
         batch, epsilon = transition_batch, hyperparams["epsilon"]
         Adv = _advantages(self, batch, Adv)
         _, log_pi, _ = aux = self._forward(params, state, rng, batch, as_when_acting=True)
-        log_ratio = jnp.where(Adv == 0, 0, log_pi - batch.logP)
-        # Clipping before the exponential keeps a huge ratio, which has no gradient, from being inf.
-        highest = jnp.where(Adv > 0, jnp.log1p(epsilon), jnp.inf)
-        lowest = jnp.where(Adv < 0, jnp.log1p(-jnp.minimum(epsilon, 1)), -jnp.inf)
-        return weighted_mean(batch.W, Adv * jnp.exp(jnp.clip(log_ratio, lowest, highest))), aux
+        return weighted_mean(batch.W, clipped_objective(log_pi - batch.logP, Adv, epsilon)), aux
 
 
 def _advantages(objective: PolicyObjective, batch: TransitionBatch, Adv: Array | None) -> jax.Array:

@@ -10,11 +10,13 @@ from gymnasium.spaces import Box, Discrete
 
 from coaxlike._base.checks import require
 from coaxlike.ops.arguments import as_count, as_floats
+from coaxlike.ops.histograms import project_evenly
+from coaxlike.ops.transforms import TransformPair
 from coaxlike.ops.weights import masked_sum
 from coaxlike.proba_dists.base import ValueDistribution, uniform_noise
 from coaxlike.proba_dists.bounds import Bounds
 from coaxlike.proba_dists.categorical import LogitsDistribution
-from coaxlike.proba_dists.inputs import TransformPair, apply_affine, check_space_type, read_param
+from coaxlike.proba_dists.inputs import apply_affine, check_space_type, read_param
 from coaxlike.proba_dists.leading import over_leading_axes
 from coaxlike.typing import Array, ArrayLike, Key, PyTree
 
@@ -112,13 +114,8 @@ class DiscretizedIntervalDist(LogitsDistribution, ValueDistribution):
         moved = apply_affine(
             jnp.broadcast_to(self.atoms, probas.shape), scale, shift, value_transform
         )
-        last = self._n - 1
-        position = jnp.clip((moved - self._atoms[0]) * (self._n / (self.high - self.low)), 0, last)
-        lower = jnp.floor(position).astype(jnp.int32)
-        upper_share = probas * (position - lower.astype(position.dtype))
-        rows = jnp.arange(len(probas))[:, None]
-        projected = jnp.zeros_like(upper_share).at[rows, lower].add(probas - upper_share)
-        projected = projected.at[rows, jnp.minimum(lower + 1, last)].add(upper_share)
+        per_unit = self._n / (self.high - self.low)
+        projected = project_evenly(moved, probas, self._atoms[0], per_unit, self._n)
         return {"logits": jnp.log(jnp.maximum(projected, _TRACE))}
 
     def preprocess_variate(self, rng: Key | None, X: ArrayLike) -> jax.Array:

@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import log_ndtr
 
+from coaxlike.ops.transforms import TransformPair
 from coaxlike.proba_dists.base import Distribution
 from coaxlike.proba_dists.bounds import Bounds, Edge
-from coaxlike.proba_dists.inputs import TransformPair, apply_affine, read_param, read_range
+from coaxlike.proba_dists.inputs import apply_affine, read_param, read_range
 from coaxlike.proba_dists.leading import over_leading_axes
 from coaxlike.typing import Array, ArrayLike, PyTree
 

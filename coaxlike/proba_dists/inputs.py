@@ -1,17 +1,14 @@
 """Reads and checks the arguments that the distributions have in common."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 import gymnasium
 import jax
-import jax.numpy as jnp
 
 from coaxlike.ops.arguments import as_floats
+from coaxlike.ops.targets import back_up
+from coaxlike.ops.transforms import TransformPair
 from coaxlike.typing import ArrayLike, PyTree
-from coaxlike.value_transforms import IDENTITY
-
-#: A ``ValueTransform``, or a function and its inverse.
-TransformPair = Iterable[Callable[[jax.Array], jax.Array]]
 
 
 def check_space_type(dist: object, space: object, expected: type[gymnasium.Space]) -> None:
@@ -50,9 +47,7 @@ def apply_affine(
 ) -> jax.Array:
     """``f(shift + scale * f_inv(x))`` for a batch ``x``, with one scale and shift a row."""
     scale, shift = _per_row("scale", scale, x), _per_row("shift", shift, x)
-    f, f_inv = IDENTITY if value_transform is None else value_transform
-    # A scale of zero marks a last step, after which the values can be anything.
-    return f(shift + scale * f_inv(jnp.where(scale == 0, 0, x)))
+    return back_up(shift, scale, x, value_transform)
 
 
 def _per_row(name: str, factor: ArrayLike, x: jax.Array) -> jax.Array:

@@ -8,9 +8,11 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from coaxlike.ops.arguments import as_count, as_floats
+from coaxlike.ops.regression import midpoints
+from coaxlike.ops.transforms import TransformPair
 from coaxlike.ops.weights import masked_sum
 from coaxlike.proba_dists.base import ValueDistribution
-from coaxlike.proba_dists.inputs import TransformPair, apply_affine, read_batch, read_param
+from coaxlike.proba_dists.inputs import apply_affine, read_batch, read_param
 from coaxlike.proba_dists.leading import over_leading_axes
 from coaxlike.typing import Array, ArrayLike, Key, PyTree
 from coaxlike.value_losses import quantile_huber
@@ -121,7 +123,7 @@ class EmpiricalQuantileDist(ValueDistribution):
 
         return {
             "values": pure_or(mixed, values),
-            "quantile_fractions": pure_or(_midpoints(self._n), fractions),
+            "quantile_fractions": pure_or(midpoints(self._n), fractions),
         }
 
     def _loss(self, target_params: PyTree, dist_params: PyTree, W: Array | None) -> jax.Array:
@@ -144,10 +146,6 @@ class EmpiricalQuantileDist(ValueDistribution):
         return jnp.log(jnp.mean(points[..., None] == self._values(dist_params)[:, None], axis=-1))
 
 
-def _midpoints(count: int) -> np.ndarray:
-    return (np.arange(count) + 0.5) / count
-
-
 def _first_component(values: jax.Array, weights: jax.Array) -> jax.Array:
     return values[:, 0]
 
@@ -160,7 +158,7 @@ def _mixture_quantiles(values: jax.Array, weights: jax.Array) -> jax.Array:
     points = jnp.where(masses == 0, jnp.inf, values.ravel())
     order = jnp.argsort(points)
     cumulative = jnp.cumsum(masses[order])
-    levels = _midpoints(count) * cumulative[-1]
+    levels = midpoints(count) * cumulative[-1]
     # Where a level falls on a step of the distribution function, every point between the two
     # neighbours is a quantile. Always taking the same neighbour would bias the mean.
     slack = jnp.array([[-1e-3], [1e-3]]) / count

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Hashable
 
-import jax
 import optax
 
 from coaxlike._base.transitions import TransitionBatch
@@ -11,7 +10,8 @@ from coaxlike.approximators.action_values import Critic, Q, StochasticQ
 from coaxlike.approximators.policies import Actor
 from coaxlike.core.fields import Number
 from coaxlike.core.methods import compiled
-from coaxlike.ops.weights import greedy_weights, masked_sum
+from coaxlike.ops.actions import boltzmann
+from coaxlike.ops.weights import greedy_weights
 from coaxlike.regularizers import Regularizer
 from coaxlike.td_learning.base import ActionValueLearner, LossFunction, Successors
 from coaxlike.typing import Batch, Key, PyTree
@@ -196,7 +196,5 @@ class SoftQLearning(ActionValueLearner):
     ) -> Batch:
         after = Successors(self, target_params, target_state, rng, transition_batch)
         values = after.all_values("q_targ")
-        logits = after.expected(values) / self.temperature
-        probabilities = jax.nn.softmax(logits)
-        entropy = -masked_sum(probabilities, jax.nn.log_softmax(logits))
+        probabilities, entropy = boltzmann(after.expected(values), self.temperature)
         return after.back_up(after.head.mix(values, probabilities), self.temperature * entropy)

@@ -31,14 +31,20 @@ def everything(R, V, V_next, terminated, truncated, log_ratio, gamma=0.9, lambda
         ops.gae(R, V, *rest, lambda_),
         *ops.vtrace(R, V, *rest, lambda_, log_ratio=log_ratio, max_ratio=2),
         ops.retrace(R, V, *rest, lambda_, log_ratio=log_ratio),
+        ops.off_policy_returns(R, V, *rest, traces=log_ratio / 2),
+        ops.q_lambda_returns(R, jnp.stack([V_next - 1, V_next], axis=-1), *rest[1:], lambda_),
     ]
+
+
+compiled = jax.jit(everything)
 
 
 @jax.jit
 def by_rlax(R, V, V_next, ratio, discount, lambda_):
     """The same for one episode in which each step begins where the last one led."""
     trace = rlax.vtrace_td_error_and_advantage(V, V_next, R, discount, ratio, lambda_, 2.0, 2.0)
-    c = lambda_ * jnp.minimum(ratio, 1)
+    c, traces = lambda_ * jnp.minimum(ratio, 1), jnp.log(ratio) / 2
+    Q_next = jnp.stack([V_next - 1, V_next], axis=-1)
     return [
         rlax.discounted_returns(R, discount, V_next),
         rlax.n_step_bootstrapped_returns(R, discount, V_next, 3),
@@ -49,6 +55,8 @@ def by_rlax(R, V, V_next, ratio, discount, lambda_):
         V + trace.errors,
         trace.pg_advantage,
         rlax.general_off_policy_returns_from_q_and_v(V[1:], V_next, R, discount, c[1:]),
+        rlax.general_off_policy_returns_from_q_and_v(V[1:], V_next, R, discount, traces[1:]),
+        rlax.q_lambda(0 * Q_next, jnp.zeros(T, int), R, discount, Q_next, lambda_),
     ]
 
 
@@ -60,6 +68,50 @@ def test_agrees_with_rlax(seed, gamma, lambda_):
     for b in range(B):
         columns = (x[:, b] for x in (R, V, V_next, np.exp(log_ratio), gamma * ~terminated))
         assert_allclose(np.array(got)[..., b], by_rlax(*columns, lambda_), atol=2e-5)
+
+
+@given(st.integers(0, 1000))
+def test_a_discount_for_each_step_agrees_with_rlax(seed):
+    R, V, V_next, terminated, truncated, log_ratio = rollout(seed)
+    V[1:] = V_next[:-1]
+    gamma = np.random.default_rng(seed).random((T, B), np.float32) * ~terminated
+    never, unread = truncated & False, np.where(terminated, np.nan, V_next)
+    got = np.array(compiled(R, V, unread, never, never, log_ratio, gamma))
+    for b in range(B):
+        columns = (x[:, b] for x in (R, V, V_next, np.exp(log_ratio), gamma))
+        assert_allclose(got[..., b], by_rlax(*columns, 0.8), atol=2e-5)
+
+
+def test_a_transform_changes_the_units_of_values_only():
+    R, V, V_next, terminated, truncated, log_ratio = steps = rollout(0)
+    f, _ = pair = ops.signed_hyperbolic, ops.signed_parabolic
+
+    @jax.jit
+    def transformed(V, V_next):
+        rest, options = (V_next, terminated, truncated, 0.9), {"value_transform": pair}
+        Q_next = jnp.stack([V_next - 1, V_next], axis=-1)
+        G, Adv = ops.vtrace(R, V, *rest, 0.8, log_ratio=log_ratio, max_ratio=2, **options)
+        return [
+            ops.discounted_returns(R, *rest, **options),
+            ops.n_step_returns(R, *rest, 3, **options),
+            ops.lambda_returns(R, *rest, 0.8, **options),
+            G,
+            f(Adv),
+            ops.retrace(R, V, *rest, 0.8, log_ratio=log_ratio, **options),
+            ops.off_policy_returns(R, V, *rest, log_ratio / 2, **options),
+            ops.q_lambda_returns(R, Q_next, *rest[1:], 0.8, **options),
+        ]
+
+    without_gae = np.delete(everything(*steps), 3, axis=0)
+    assert_allclose(transformed(f(V), f(V_next)), f(without_gae), atol=2e-5)
+
+
+def test_q_lambda_takes_the_best_allowed_action():
+    Q_next, mask = [[2, np.nan], [4, 8], [-np.inf, 6]], [[1, 0], [1, 0], [1, 1]]
+    G = ops.q_lambda_returns([1, 1, 1], Q_next, NO, NO, 0.5, 0.5, mask=mask)
+    assert G.tolist() == [2.25, 3, 4]
+    with pytest.raises(ValueError, match="axis of actions"):
+        ops.q_lambda_returns([1, 1, 1], [1, 1, 1], NO, NO, 0.5, 0.5)
 
 
 @given(st.integers(0, 1000), st.integers(0, T - 2), st.sampled_from([3, 4]))
@@ -150,7 +202,10 @@ def test_nothing_is_broadcast(position):
     [
         ({"gamma": 1.5}, ValueError, r"gamma must be in \[0, 1\], got 1.5"),
         ({"lambda_": np.nan}, ValueError, r"lambda_ must be in \[0, 1\]"),
-        ({"gamma": [0.5]}, ValueError, "a single number"),
+        ({"gamma": [[0.5]]}, ValueError, r"a single number or have the shape \(1,\)"),
+        ({"gamma": [-0.5]}, ValueError, r"gamma must be in \[0, 1\], got -0.5"),
+        ({"lambda_": [0.5]}, ValueError, "a single number"),
+        ({"value_transform": abs}, TypeError, "a pair"),
         ({"max_ratio": 0}, ValueError, "positive"),
         ({"terminated": [0.99]}, TypeError, "bools"),
         ({"R": 1}, ValueError, "time axis"),
