@@ -13,6 +13,7 @@ import numpy as np
 from optax import InjectStatefulHyperparamsState
 
 from coaxlike._base.checks import require
+from coaxlike._base.per_env import is_array
 from coaxlike._base.public import publish
 from coaxlike.core.agent import Agent
 from coaxlike.core.component import Component
@@ -32,6 +33,7 @@ class _Setting(NamedTuple):
     set: Callable[[Scalar], None]
     low: float = -np.inf
     high: float = np.inf
+    check: Callable[[Any], Scalar] | None = None  # of a number that may be a vector
 
 
 def read(agent: Component) -> dict[str, Scalar]:
@@ -42,7 +44,8 @@ def read(agent: Component) -> dict[str, Scalar]:
     ``optax.inject_hyperparams`` holds and no schedule sets. A shared object has its shortest path.
 
     Returns:
-        Python numbers, or arrays where they are traced or belong to a sweep.
+        Python numbers, or arrays where they are traced, belong to a sweep, or differ for each
+        environment.
 
     >>> from coaxlike import Agent, envs
     >>> read(Agent(env=envs.make("Pendulum-v1"), tau=0.5))
@@ -126,7 +129,9 @@ def _settings(node: Component) -> dict[str, _Setting]:
             settings |= _injected(node, name)
         elif isinstance(field := node._field(name), Number) and not name.startswith("_"):
             setter = partial(setattr, node, name)
-            settings[name] = _Setting(node, getattr(node, name), setter, field.low, field.high)
+            check = partial(field._accept, node) if field._per_env else None
+            value = getattr(node, name)
+            settings[name] = _Setting(node, value, setter, field.low, field.high, check)
         elif isinstance(node, Agent) and _is_one_float(value := getattr(node, name)):
             settings[name] = _Setting(node, value, partial(_set_part, node, name))
     return settings
@@ -180,7 +185,10 @@ def _flattened(values: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, An
 
 def _checked(name: str, value: Scalar, setting: _Setting) -> Scalar:
     setting.owner._guard(name.rpartition(".")[2])
-    if shape := np.shape(setting.value):
+    if setting.check is not None and not getattr(setting.owner, "_sweep_shape", ()):
+        if is_array(value):
+            return setting.check(value)
+    elif shape := np.shape(setting.value):
         raise ValueError(f"{name} holds an array of shape {shape}: set a sweep's under jax.vmap")
     number = checked_number(name, value, setting.low, setting.high)
     if jnp.issubdtype(jnp.result_type(setting.value), jnp.integer):

@@ -1,5 +1,6 @@
 """Noise on continuous actions, for exploration and for smoothing targets."""
 
+import warnings
 from typing import Any, Self
 
 import jax
@@ -8,6 +9,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from coaxlike._base.checks import is_eager, require
+from coaxlike._base.per_env import for_rows, on_all_devices, own_share
 from coaxlike._base.public import publish
 from coaxlike._rows.frames import frozen_copy
 from coaxlike.core.component import Component
@@ -31,6 +33,8 @@ class GaussianNoise(Seeded):
 
     where :math:`h` is the half-width of the box (Fujimoto et al. 2018, *TD3*). Call it to explore,
     or give it as the ``target_noise`` of :class:`~coaxlike.td_learning.ClippedDoubleQLearning`.
+    ``sigma`` and ``clip`` may each be a vector, with a number for each environment. The actions
+    must then have a row for each.
 
     Args:
         env: Anything whose ``action_space`` is a bounded ``Box`` of floats.
@@ -44,15 +48,15 @@ class GaussianNoise(Seeded):
     0.2
     """
 
-    sigma = Number(0)
-    clip = Number(0)
+    sigma = Number(0, per_env=True)
+    clip = Number(0, per_env=True)
 
     def __init__(
         self,
         env: HasSpaces,
-        sigma: float = 0.1,
+        sigma: ArrayLike = 0.1,
         *,
-        clip: float | None = None,
+        clip: ArrayLike | None = None,
         random_seed: Seed = None,
     ) -> None:
         space = space_of(env, "action")
@@ -75,7 +79,10 @@ class GaussianNoise(Seeded):
         space, A = self.action_space, as_floats(A)
         if A.shape[A.ndim - len(space.shape) :] != space.shape:
             raise ValueError(f"expected actions of shape (..., *{space.shape}), got {A.shape}")
-        noise = jnp.clip(self.sigma * draws.normal(rng, A.shape), -self.clip, self.clip)
+        rows = A.shape[: A.ndim - len(space.shape)]
+        sigma = for_rows("GaussianNoise.sigma", self.sigma, rows, A.ndim)
+        clip = for_rows("GaussianNoise.clip", self.clip, rows, A.ndim)
+        noise = jnp.clip(sigma * draws.normal(rng, A.shape), -clip, clip)
         radius = np.asarray(space.high / 2 - space.low / 2)
         A, kick, scale, low, high = promoted(A, noise, radius, space.low, space.high)
         return jnp.clip(A + kick * scale, low, high)
@@ -84,9 +91,15 @@ class GaussianNoise(Seeded):
     def _perturb(self, a: Array) -> jax.Array:
         return self.function(self._next_key(), a)
 
+    @property
+    def _sweep_shape(self) -> tuple[int, ...]:
+        return tuple(self._key.shape[:-1])
+
 
 class _Numbers(State):
     """A number or an array of them, where ``None`` stands for no bound if it is a bound."""
+
+    _per_env = True
 
     def __init__(self, no_bound: float | None = None) -> None:
         super().__init__()
@@ -112,6 +125,10 @@ class OrnsteinUhlenbeckNoise(Seeded):
     The noise starts at :math:`\mu`. Each call moves it by
     :math:`\theta\,(\mu - x) + \sigma z`, adds it to the action, and clips the sum.
     Every argument but the seed is a number or an array, and can be assigned at any time.
+
+    An array is broadcast against the actions, so a column of shape ``(num_envs, 1)`` has a number
+    for each environment. So has a vector ``mu``, ``sigma`` or ``theta`` of length ``num_envs``,
+    unless that is also the length of an action: then it has one for each dimension, and warns.
 
     Args:
         mu: The level that the noise returns to.
@@ -182,14 +199,8 @@ class OrnsteinUhlenbeckNoise(Seeded):
 
     @compiled
     def _perturb(self, a: Array) -> jax.Array:
-        for name in "mu", "sigma", "theta", "min_value", "max_value":
-            shape = jnp.shape(getattr(self, name))
-            if np.broadcast_shapes(shape, a.shape) != a.shape:
-                raise ValueError(f"{name} must fit an action of shape {a.shape}, got {shape}")
-        mu, sigma, theta, low, high = (
-            with_rank(x, a.ndim)
-            for x in (self.mu, self.sigma, self.theta, self.min_value, self.max_value)
-        )
+        mu, sigma, theta = (self._fitted(name, a.shape, True) for name in ("mu", "sigma", "theta"))
+        low, high = (self._fitted(name, a.shape, False) for name in ("min_value", "max_value"))
         noise = jnp.broadcast_to(mu, a.shape)
         if self._noise is not None:
             if self._noise.shape != a.shape:
@@ -200,6 +211,31 @@ class OrnsteinUhlenbeckNoise(Seeded):
         self._noise = noise + theta * (mu - noise) + kick
         self._has_started = jnp.ones(np.shape(self._has_started), bool)
         return jnp.clip(jnp.add(*promoted(a, self._noise)), low, high)
+
+    def _fitted(self, name: str, shape: tuple[int, ...], may_be_rows: bool) -> Array:
+        """One of the numbers, in a form that broadcasts to actions of some shape."""
+        x = getattr(self, name)
+        given, rows = np.shape(x), on_all_devices(shape[0]) if shape else 0
+        if may_be_rows and len(shape) > 1 and given == (rows,) and rows > 1:
+            if rows != shape[-1]:
+                x = x.reshape(-1, *[1] * (len(shape) - 1))
+            else:
+                warnings.warn(
+                    f"{name} of shape {given} is taken to hold a number for each dimension of an "
+                    f"action. To say so, give it the shape {(1, rows)}; for one number for each "
+                    f"environment, {(rows, *[1] * (len(shape) - 1))}.",
+                    stacklevel=2,
+                )
+        # Only the actions tell which axis is which, so every device holds the whole array.
+        if given and x.ndim == len(shape) and len(x) == rows:
+            x = own_share(jnp.asarray(x))
+        pairs = zip(np.shape(x)[::-1], shape[::-1], strict=False)
+        if np.ndim(x) > len(shape) or any(size not in (1, wanted) for size, wanted in pairs):
+            raise ValueError(
+                f"{name} must fit an action of shape {shape}, got {given}. An array holds a number "
+                "for each dimension of an action, or a row for each environment."
+            )
+        return with_rank(x, len(shape))
 
 
 publish(globals())

@@ -1,11 +1,14 @@
 """Policies: one with a network of its own, and two that follow an action-value function."""
 
+import copy
 from collections.abc import Callable
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 from gymnasium.spaces import Discrete
 
+from coaxlike._base.per_env import for_rows, is_array
 from coaxlike.approximators.action_values import ActionValues, Critic, StochasticQ
 from coaxlike.approximators.base import Approximator
 from coaxlike.approximators.examples import ExampleData
@@ -18,7 +21,17 @@ from coaxlike.ops.spaces import space_of
 from coaxlike.ops.weights import greedy_weights
 from coaxlike.proba_dists import CategoricalDist, ProbaDist
 from coaxlike.proba_dists.base import Distribution
-from coaxlike.typing import Batch, HasSpaces, HostSeed, Key, Preprocessor, PyTree, Scalar, Seed
+from coaxlike.typing import (
+    ArrayLike,
+    Batch,
+    HasSpaces,
+    HostSeed,
+    Key,
+    Preprocessor,
+    PyTree,
+    Scalar,
+    Seed,
+)
 
 
 class Policy(Approximator, StateDistribution):
@@ -77,7 +90,7 @@ def _over_actions(env: HasSpaces, dist: Distribution | None) -> Distribution:
 
 
 class ValueBasedPolicy(StateDistribution):
-    """A categorical policy whose logits follow from action values and one number."""
+    """A categorical policy whose logits follow from action values and one number a row."""
 
     _number: str  # the name of that number's field
 
@@ -95,6 +108,10 @@ class ValueBasedPolicy(StateDistribution):
     @property
     def _normalizer(self) -> ObservationNormalizer | None:
         return self.q._normalizer
+
+    @property
+    def _sweep_shape(self) -> tuple[int, ...]:
+        return tuple(self._key.shape[:-1])
 
     @property
     def observation_preprocessor(self) -> Preprocessor:
@@ -137,10 +154,46 @@ class ValueBasedPolicy(StateDistribution):
         """Pure: ``{"logits": ...}`` for preprocessed input, and the new state."""
         outputs, state = self.q.function_type2(params["q"], state, rng, S, is_training)
         values = per_action(self.q._head.value, outputs)
-        return {"logits": self._logits(values, params[self._number])}, state
+        name = f"{type(self).__name__}.{self._number}"
+        number = for_rows(name, params[self._number], values.shape[:1], values.ndim)
+        return {"logits": self._logits(values, number)}, state
+
+    @compiled
+    def mode_func(self, params: PyTree, state: PyTree, rng: Key, S: Batch) -> Batch:
+        """Pure: the modes for preprocessed input, as variates."""
+        if is_array(number := params[self._number]):
+            params = {**params, self._number: self._greediest(jnp.asarray(number))}
+        return super().mode_func(params, state, rng, S)
+
+    def _summary(self, summarize: Callable[[Batch, Key], Batch], S: Batch) -> Batch:
+        return StateDistribution._summary(self._for_any_rows(), summarize, S)
+
+    def _for_any_rows(self) -> Self:
+        """A policy with the same best actions, and one number."""
+        if not is_array(number := getattr(self, self._number)):
+            return self
+        twin = copy.copy(self)
+        setattr(twin, self._number, self._greediest(number))
+        return twin
+
+    def _evaluate(
+        self, params: PyTree, state: PyTree, key: Key, S: Batch, is_training: bool = False
+    ) -> tuple[Batch, PyTree]:
+        # Learners come this way. Their batch may have as many rows as there are environments.
+        if is_array(params[self._number]):
+            raise ValueError(
+                f"{type(self).__name__}.{self._number} holds a number for each environment, but "
+                "the rows of a learner's batch are not environments. Give the learner or the "
+                f"regularizer a policy of its own, with one {self._number}."
+            )
+        return super()._evaluate(params, state, key, S, is_training)
 
     def _logits(self, values: jax.Array, number: Scalar) -> jax.Array:
         raise NotImplementedError
+
+    def _greediest(self, numbers: jax.Array) -> Scalar:
+        """One number under which the best actions stand out no less than under any of several."""
+        return numbers.min()
 
 
 Actor = Policy | ValueBasedPolicy
@@ -153,7 +206,8 @@ class EpsilonGreedy(ValueBasedPolicy):
 
     Args:
         q: An action-value function with ``Discrete`` actions.
-        epsilon: A probability. Assign to the attribute at any time: that compiles nothing.
+        epsilon: A probability, or a vector with one for each environment: then :meth:`act` needs
+            a row for each. Assign to the attribute at any time: new values compile nothing.
 
     >>> import coaxlike, gymnasium, jax.numpy as jnp
     >>> q = coaxlike.Q(lambda S, is_training: S[:, :4], gymnasium.make("FrozenLake-v1"))
@@ -162,10 +216,10 @@ class EpsilonGreedy(ValueBasedPolicy):
     [0.05, 0.85, 0.05, 0.05]
     """
 
-    epsilon = InParams(0, 1)
+    epsilon = InParams(0, 1, per_env=True)
     _number = "epsilon"
 
-    def __init__(self, q: Critic, epsilon: float = 0.1) -> None:
+    def __init__(self, q: Critic, epsilon: ArrayLike = 0.1) -> None:
         self.epsilon = epsilon
         super().__init__(q)
 
@@ -173,13 +227,17 @@ class EpsilonGreedy(ValueBasedPolicy):
         uniform = greedy_weights(values != -jnp.inf)
         return jnp.log((1 - number) * greedy_weights(values) + number * uniform)
 
+    def _greediest(self, numbers: jax.Array) -> Scalar:
+        return 0.0  # at 1, all actions would tie
+
 
 class BoltzmannPolicy(ValueBasedPolicy):
     r"""Takes actions with probabilities in proportion to :math:`\exp(q(s, a) / \tau)`.
 
     Args:
         q: An action-value function with ``Discrete`` actions.
-        temperature: :math:`\tau`, in units of the return. It can be assigned at any time.
+        temperature: :math:`\tau`, in units of the return, or a vector with one for each
+            environment. It can be assigned at any time.
 
     >>> import coaxlike, gymnasium
     >>> q = coaxlike.Q(lambda S, is_training: S[:, :4], gymnasium.make("FrozenLake-v1"))
@@ -187,10 +245,10 @@ class BoltzmannPolicy(ValueBasedPolicy):
     [0.0, 2.0, 0.0, 0.0]
     """
 
-    temperature = InParams(1e-30)
+    temperature = InParams(1e-30, per_env=True)
     _number = "temperature"
 
-    def __init__(self, q: Critic, temperature: float = 0.02) -> None:
+    def __init__(self, q: Critic, temperature: ArrayLike = 0.02) -> None:
         self.temperature = temperature
         super().__init__(q)
 

@@ -42,7 +42,7 @@ def decode(stored: Stored) -> Array | np.generic | complex:
     return array.item() if kind == "python" else array[()] if kind == "scalar" else array
 
 
-def check_fits(name: str, stored: Stored, like: Any) -> None:
+def check_fits(name: str, stored: Stored, like: Any, *, any_shape: bool = False) -> None:
     """Raise unless a stored leaf can take the place of a template's."""
     if not (isinstance(like, _PYTHON) or hasattr(like, "dtype")):
         raise TypeError(f"like holds a {type(like).__name__} at {name}, not an array or a number")
@@ -50,7 +50,7 @@ def check_fits(name: str, stored: Stored, like: Any) -> None:
     if stored.kind.startswith(_KEY):
         key = jax.eval_shape(lambda: decode(stored))
         shape, dtype = key.shape, key.dtype
-    if shape != np.shape(like):
+    if shape != np.shape(like) and not any_shape:
         raise ValueError(
             f"{name} has shape {shape} in the file and {np.shape(like)} in the template"
         )
@@ -74,4 +74,4 @@ def placed(leaf: object, like: object) -> object:
     """A JAX array on the devices of a template's, if that one was put somewhere on purpose."""
     if not (isinstance(leaf, jax.Array) and isinstance(like, jax.Array) and like.committed):
         return leaf
-    return jax.device_put(leaf, like.sharding)
+    return jax.device_put(leaf, like.sharding) if leaf.shape == like.shape else leaf

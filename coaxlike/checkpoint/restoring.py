@@ -65,11 +65,13 @@ def _check_paths(template: Parts, arrays: dict[str, Stored]) -> None:
     wanted = dict(template.loose)
     for field in template.fields:
         wanted |= {} if _is_newer(field, arrays) else field.leaves()
+    # These may be one number or several. The rest of their component shows the axes of a sweep.
+    per_env = {field.path for field in template.fields if field.kind._per_env}
     for name, leaf in wanted.items():
         if name not in arrays:
             hint = names.suggestion(name, set(arrays) - set(wanted))
             raise ValueError(f"the file has no {name}.{hint}")
-        leaves.check_fits(name, arrays[name], leaf)
+        leaves.check_fits(name, arrays[name], leaf, any_shape=name in per_env)
     known = [f"{SEEDS}[", *(f"{path}." for path in template.holders)]
     known += [  # the saved object may have had a link where the template has none
         f"{join(path, link.lstrip('_'))}."

@@ -94,7 +94,8 @@ def load(path: FilePath, like: T, *, new_episodes: bool = False) -> T:
 
     Args:
         path: A file that :func:`save` wrote.
-        like: An object built as the saved one was.
+        like: An object built as the saved one was. A number that may differ for each environment
+            comes as it was saved, whether ``like`` has one or several.
         new_episodes: Whether to end the episodes that were under way, so that no transition joins
             them to the next. That is always done if ``like`` holds a Gymnasium environment. Ask for
             it if you keep the environment elsewhere.

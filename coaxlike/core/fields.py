@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from coaxlike._base.per_env import checked_vector, is_array
 from coaxlike.core import programs
 from coaxlike.ops.arguments import checked_number
 
@@ -33,6 +34,7 @@ class State:
 
     name: str
     default: Any = ...
+    _per_env = False  # whether it holds a scalar at one time, and an array at another
     _is_in_place = False  # whether a call may overwrite the arrays, which _give_up hands it
 
     def __init__(self, *, per_device: bool = False, default: Any = ...) -> None:
@@ -102,6 +104,8 @@ class Number(State):
         low: The least value allowed.
         high: The greatest value allowed. NaN and infinity are never allowed.
         default: As for :class:`State`.
+        per_env: Whether it may also be a vector, with a number for each environment. That is held
+            as a float32 JAX array, of which each device of a data-parallel run has its share.
 
     >>> from coaxlike.core import Component
     >>> class Discount(Component):
@@ -112,15 +116,28 @@ class Number(State):
     """
 
     def __init__(
-        self, low: float = -math.inf, high: float = math.inf, *, default: Any = ...
+        self,
+        low: float = -math.inf,
+        high: float = math.inf,
+        *,
+        default: Any = ...,
+        per_env: bool = False,
     ) -> None:
         super().__init__(default=default)
-        self.low, self.high = low, high
+        self.low, self.high, self._per_env = low, high, per_env
 
     def _accept(self, component: Any, value: Any) -> Any:
         if type(value) is float and self.low <= value <= self.high and math.isfinite(value):
             return value
-        return checked_number(f"{type(component).__name__}.{self.name}", value, self.low, self.high)
+        name = f"{type(component).__name__}.{self.name}"
+        if not (self._per_env and is_array(value)):
+            return checked_number(name, value, self.low, self.high)
+        if lanes := getattr(component, "_sweep_shape", ()):
+            raise TypeError(
+                f"{name} belongs to a sweep of shape {lanes}, so an array could mean lanes or "
+                "environments: assign it under jax.vmap"
+            )
+        return checked_vector(name, value, self.low, self.high)
 
     def _as_arrays(self, held: Any) -> Any:
         # JAX takes a 0-d array faster than a NumPy scalar, and a Python float is weakly typed.

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from coaxlike._base.per_env import for_rows
 from coaxlike.core.fields import Number, State
 from coaxlike.core.methods import compiled
 from coaxlike.envs.base import VectorEnv
@@ -13,7 +14,7 @@ from coaxlike.envs.outcome import Outcome, episode_starts
 from coaxlike.normalizers.base import Normalizer, finite_floats
 from coaxlike.ops.arguments import as_count
 from coaxlike.ops.moments import mean_and_variance, no_moments
-from coaxlike.typing import Array
+from coaxlike.typing import Array, ArrayLike
 
 
 class RewardNormalizer(Normalizer):
@@ -30,7 +31,7 @@ class RewardNormalizer(Normalizer):
 
     Args:
         env: The :class:`~coaxlike.envs.VectorEnv` whose outcomes it will see.
-        gamma: The discount.
+        gamma: The discount, or a vector with one for each environment. They share one deviation.
         clip: Results lie in ``[-clip, clip]``. ``None`` is no bound.
         epsilon: The :math:`\epsilon` above.
         axis_name: The axis of a ``shard_map`` or ``vmap`` over which to pool the returns.
@@ -47,14 +48,14 @@ class RewardNormalizer(Normalizer):
     [1.0, 3.0]
     """
 
-    gamma = Number(0, 1)
+    gamma = Number(0, 1, per_env=True)
     _returns = State(per_device=True)
     _sees_lengths = State(per_device=True, default=lambda self: np.zeros(self._returns.shape, bool))
 
     def __init__(
         self,
         env: VectorEnv,
-        gamma: float,
+        gamma: ArrayLike,
         *,
         clip: float | None = 10.0,
         epsilon: float = 1e-8,
@@ -91,6 +92,10 @@ class RewardNormalizer(Normalizer):
         """The running variance of the discounted returns."""
         return mean_and_variance(self._moments)[1]
 
+    @property
+    def _sweep_shape(self) -> tuple[int, ...]:
+        return tuple(self._returns.shape[:-1])
+
     @compiled
     def _step(
         self, R: Array, terminated: Array, truncated: Array, valid: Array, lengths: Array | None
@@ -106,7 +111,8 @@ class RewardNormalizer(Normalizer):
         if lengths is not None:  # the environment may have been reset
             is_first, self._sees_lengths = episode_starts(lengths, self._sees_lengths)
             self._returns = jnp.where(is_first & self._sees_lengths, 0, self._returns)
-        returns = self.gamma * self._returns + R.astype(jnp.float32)
+        gamma = for_rows("RewardNormalizer.gamma", self.gamma, R.shape)
+        returns = gamma * self._returns + R.astype(jnp.float32)
         counts = valid.astype(bool) & jnp.isfinite(returns)
         self._moments = self._added(self._moments, returns, counts, "returns")
         returns = jnp.where(counts, returns, self._returns)

@@ -49,7 +49,7 @@ class Tracer(HoldsContents):
     gamma = Number(0, 1)
     _holders = ("_episode",)
 
-    def __init__(self, gamma: Scalar) -> None:
+    def __init__(self, gamma: ArrayLike) -> None:
         self.gamma = gamma
         self._episode = Episode()
 

@@ -51,21 +51,27 @@ def jumps(line: Line, step: Line) -> jax.Array:
 
 
 def trace_oldest(line: Line, step: Line, gamma: Scalar) -> tuple[TransitionBatch, jax.Array]:
-    """The transition from the line's oldest step to the incoming one, and whether it exists."""
+    """The transition from the line's oldest step to the incoming one, and whether it exists.
+
+    ``gamma`` is a scalar, or has an element for each environment.
+    """
     num_envs, n = line["status"].shape
     ages = jnp.arange(n)[None]
     ending = _first_ending(line["status"])
     last = jnp.minimum(ending, n - 1)
     status = _at(line["status"], last)
-    discounts = jnp.stack([jnp.asarray(gamma, jnp.float32) ** k for k in range(n + 1)])
+    discounts = jnp.stack([jnp.asarray(gamma, jnp.float32) ** k for k in range(n + 1)], axis=-1)
+    bootstrap = discounts[last + 1] if discounts.ndim == 1 else _at(discounts, last + 1)
     own = jax.tree.map(lambda xs: xs[:, 0], line)
     running, truncated = ending == n, status == TRUNCATED
     batch = TransitionBatch(
         S=own["S"],
         A=own["A"],
         logP=own["logP"],
-        Rn=jnp.where(ages <= last[:, None], discounts[None, :n] * line["R"], 0).sum(axis=1),
-        In=jnp.where(status == TERMINATED, 0, discounts[last + 1]),
+        Rn=jnp.where(ages <= last[:, None], jnp.atleast_2d(discounts)[:, :n] * line["R"], 0).sum(
+            axis=1
+        ),
+        In=jnp.where(status == TERMINATED, 0, bootstrap),
         S_next=_where(running, step["S"], _where(truncated, _at(line["S_next"], last), own["S"])),
         A_next=_where(running, step["A"], own["A"]),
         logP_next=jnp.where(running, step["logP"], jnp.where(truncated, -jnp.inf, own["logP"])),

@@ -8,16 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from coaxlike._base.checks import is_eager
+from coaxlike._base.per_env import for_rows
 from coaxlike._base.transitions import TransitionBatch, unshared
 from coaxlike._rows.allocation import as_size, conform, no_rows
 from coaxlike._rows.frames import lend
-from coaxlike.core.fields import State
+from coaxlike.core.fields import Number, State
 from coaxlike.core.methods import compiled
 from coaxlike.envs.outcome import Outcome, episode_starts
 from coaxlike.ops.arguments import as_count
 from coaxlike.reward_tracing import delay_line
 from coaxlike.reward_tracing.base import Episode, Tracer, transition
-from coaxlike.typing import Batch, HasSpaces, Scalar
+from coaxlike.typing import ArrayLike, Batch, HasSpaces
 
 
 class NStep(Tracer):
@@ -36,7 +37,8 @@ class NStep(Tracer):
 
     Args:
         n: The number of steps.
-        gamma: The discount, in ``[0, 1]``.
+        gamma: The discount, in ``[0, 1]``. For :meth:`step`, it may be a vector with one for each
+            environment.
         record_extra_info: Whether each row's ``extra_info`` holds the steps that it spans. It is
             a dict with the keys ``states``, ``actions``, ``rewards``, ``dones``, ``log_props`` and
             ``weights``, each a tuple of ``n + 1`` batches. An episode's last step repeats to fill
@@ -50,10 +52,11 @@ class NStep(Tracer):
     ([2.0, 2.0], [0.25, 0.5], [2, 2])
     """
 
+    gamma = Number(0, 1, per_env=True)
     _line = State(per_device=True)
     _sees_lengths = State(per_device=True, default=lambda tracer: tracer._all_false())
 
-    def __init__(self, n: int, gamma: Scalar, record_extra_info: bool = False) -> None:
+    def __init__(self, n: int, gamma: ArrayLike, record_extra_info: bool = False) -> None:
         super().__init__(gamma)
         self.n = as_size("n", n)
         self.record_extra_info = bool(record_extra_info)
@@ -119,7 +122,8 @@ class NStep(Tracer):
             is_first, self._sees_lengths = episode_starts(lengths, self._sees_lengths)
             was_reset = is_first & (self._sees_lengths | delay_line.jumps(line, step))
             line = delay_line.truncate_newest(line, was_reset)
-        batch, valid = delay_line.trace_oldest(line, step, self.gamma)
+        gamma = for_rows("NStep.gamma", self.gamma, line["status"].shape[:1])
+        batch, valid = delay_line.trace_oldest(line, step, gamma)
         if self.record_extra_info:
             batch.extra_info = delay_line.extra_info(line, step)
         self._line = delay_line.push(line, step)
@@ -141,6 +145,10 @@ class NStep(Tracer):
     def _all_false(self) -> np.ndarray | None:
         return np.zeros(self._line["status"].shape[:-1], bool) if self._is_allocated() else None
 
+    @property
+    def _sweep_shape(self) -> tuple[int, ...]:
+        return tuple(self._line["status"].shape[:-2]) if self._is_allocated() else ()
+
     def _is_allocated(self) -> bool:
         return "_line" in self._traced
 
@@ -148,7 +156,9 @@ class NStep(Tracer):
         return episode.ended or len(episode.steps) > self.n
 
     def _trace_one(self, episode: Episode) -> TransitionBatch:
-        gamma, n, steps = float(self.gamma), self.n, episode.steps
+        gamma, n, steps = self.gamma, self.n, episode.steps
+        if type(gamma) is not float:
+            gamma = np.asarray(for_rows("NStep.gamma", gamma, (1,))).item()
         Rn, In = 0.0, 1.0
         for step in itertools.islice(steps, n):
             Rn, In = Rn + In * step.r, In * gamma

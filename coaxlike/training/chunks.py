@@ -9,12 +9,14 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from coaxlike._base.checks import PASSED, Failure, Verdicts, check_fits_jax, collect_checks
+from coaxlike._base.per_env import carried_shape
 from coaxlike._base.signals import Uninterrupted
 from coaxlike._base.statics import Body
 from coaxlike._rows.storage import Storage
 from coaxlike.core.agent import Agent
 from coaxlike.core.component import locked
 from coaxlike.core.graph import Graph, build, slots_of, walk, write_back
+from coaxlike.core.paths import field_paths
 from coaxlike.core.programs import Constants, cached_program
 from coaxlike.training import metrics
 from coaxlike.training.devices import data_parallel, place, using, values_after
@@ -77,6 +79,15 @@ def _by_donation(graph: Graph, values: list[PyTree]) -> tuple[dict[int, Any], di
     return groups
 
 
+def _widened(graph: Graph, values: list[PyTree], others: list[PyTree]) -> list[PyTree]:
+    """The values, with an array for each number that the others have for each environment."""
+    rows = zip(slots_of(graph), field_paths(graph), values, others, strict=True)
+    return [
+        jnp.broadcast_to(x, carried_shape(f"agent.{path}", x, other)) if field._per_env else x
+        for (*_, field), path, x, other in rows
+    ]
+
+
 def _compile(
     step: Step, graph: Graph, sweep_axes: int, mesh: Mesh | None, constants: Constants
 ) -> Any:
@@ -98,12 +109,19 @@ def _compile(
         def body(t: jax.Array, carry: Any) -> Any:
             values, totals, verdicts = one_step(carry[0], t)
             worst = jax.tree.map(jnp.maximum, carry[2], verdicts)
-            return values, metrics.added(carry[1], totals), worst
+            return _widened(graph, values, carry[0]), metrics.added(carry[1], totals), worst
 
-        # With traced bounds, a chunk of any length is the same program.
-        _, totals, verdicts = jax.eval_shape(one_step, values, start)
+        # A carry has one shape, so a number that is ever an array goes through the loop as one.
+        values = _widened(graph, values, jax.eval_shape(one_step, values, start)[0])
+        after, totals, verdicts = jax.eval_shape(one_step, values, start)
         passed = jax.tree.map(lambda x: jnp.full_like(x, PASSED), verdicts)
-        return jax.lax.fori_loop(start, stop, body, (values, metrics.no_totals(totals), passed))
+        # With traced bounds, a chunk of any length is the same program.
+        first = values, metrics.no_totals(totals), passed
+        values, totals, verdicts = jax.lax.fori_loop(start, stop, body, first)
+        for i, (*_, field) in enumerate(slots_of(graph)):
+            if field._per_env and values[i].shape != after[i].shape:  # the step leaves a scalar
+                values[i] = values[i].ravel()[0]
+        return values, totals, verdicts
 
     for _ in range(sweep_axes):
         loop = jax.vmap(loop, (0, None, None))

@@ -11,10 +11,13 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
+from coaxlike._base.per_env import is_array, spread_over
 from coaxlike.core.agent import Agent
+from coaxlike.core.fields import Number, State
 from coaxlike.core.graph import Graph, build, leaves_of, slots_of, walk
 from coaxlike.core.paths import component_paths, field_paths
 from coaxlike.core.seeding import Seeded
+from coaxlike.envs.base import VectorEnv
 from coaxlike.training.steps import Step
 from coaxlike.typing import PyTree
 
@@ -43,6 +46,9 @@ def data_parallel(step: Step, mesh: Mesh) -> Step:
     tracer and replay, and random streams of its own. All else is the same on every device, so
     learners and normalisers must have been given the mesh's axis as their ``axis_name``.
 
+    A number that differs for each environment is shared out with them. The step may assign one
+    for the environments of its own device, or for all.
+
     Args:
         step: A function ``(agent, t)`` that returns ``(agent, report)``.
         mesh: A mesh with one axis. Its devices may belong to several processes.
@@ -68,18 +74,26 @@ def data_parallel(step: Step, mesh: Mesh) -> Step:
         _check_axis_names([nodes[i] for i in component_paths(graph, links=False)], axis)
         values = leaves_of(graph, nodes)
         specs = _specs(graph, values, mesh, is_sweep=False)
+        fields = _fields_of(graph)
+        totals = [node.num_envs for node in nodes if isinstance(node, VectorEnv)]
+        totals += [len(x) for f, x in zip(fields, values, strict=True) if _is_vector(f, x)]
 
-        def on_device(values: list[PyTree], t: jax.Array) -> tuple[list[Any], Any]:
+        def on_device(values: list[PyTree], t: jax.Array) -> tuple[Any, Any, Any]:
             offset = jnp.array([_STRIDE, 0], jnp.uint32) * jax.lax.axis_index(axis).astype("uint32")
-            agent, report = step(build(graph, _on_keys(graph, values, lambda k: k + offset))[0], t)
+            agent = build(graph, _on_keys(graph, values, lambda k: k + offset))[0]
+            with spread_over(axis, mesh.size, totals):
+                agent, report = step(agent, t)
             values = values_after(graph, agent)
             values = _on_keys(graph, values, lambda k: jax.lax.pmax(k - offset, axis))
-            return values, jax.tree.map(lambda x: jnp.asarray(x)[None], report)
+            # Sorted only now, since the step may have made a vector of a scalar.
+            split = {i: x for i, x in enumerate(values) if _is_split(fields[i], x)}
+            same = {i: x for i, x in enumerate(values) if i not in split}
+            return split, same, jax.tree.map(lambda x: jnp.asarray(x)[None], report)
 
-        values, report = jax.shard_map(
-            on_device, mesh=mesh, in_specs=(specs, P()), out_specs=(specs, P(axis))
+        split, same, report = jax.shard_map(
+            on_device, mesh=mesh, in_specs=(specs, P()), out_specs=(P(axis), P(), P(axis))
         )(values, t)
-        return build(graph, values)[0], report
+        return build(graph, [x for _, x in sorted({**split, **same}.items())])[0], report
 
     return parallel_step
 
@@ -122,10 +136,18 @@ def _on_keys(graph: Graph, values: list[PyTree], function: Callable[[Any], Any])
     return [function(x) if f is _KEY else x for f, x in zip(_fields_of(graph), values, strict=True)]
 
 
+def _is_vector(field: State, value: PyTree) -> bool:
+    return isinstance(field, Number) and field._per_env and is_array(value)
+
+
+def _is_split(field: State, value: PyTree) -> bool:
+    return (field.per_device and field is not _KEY) or _is_vector(field, value)
+
+
 def _specs(graph: Graph, values: list[PyTree], mesh: Mesh, is_sweep: bool) -> list[P]:
     specs = []
     for field, path, value in zip(_fields_of(graph), field_paths(graph), values, strict=True):
-        is_split = is_sweep or (field.per_device and field is not _KEY)
+        is_split = is_sweep or _is_split(field, value)
         for shape in map(jnp.shape, jax.tree.leaves(value)) if is_split else ():
             if not shape or shape[0] % mesh.size:
                 mend = (

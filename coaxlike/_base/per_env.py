@@ -1,0 +1,109 @@
+"""Numbers that may differ for each environment: one scalar, or a vector with one for each row."""
+
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from coaxlike._base.checks import is_traced, require
+from coaxlike._base.hosts import on_host
+
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+class _Spread(NamedTuple):
+    axis: Hashable = None
+    num_devices: int = 1
+    totals: frozenset[int] = frozenset()
+
+
+_ONE_DEVICE = _Spread()
+_spread = ContextVar("spread", default=_ONE_DEVICE)
+
+
+@contextmanager
+def spread_over(axis: Hashable, num_devices: int, totals: Iterable[int]) -> Iterator[None]:
+    """While a data-parallel step is traced. ``totals`` are its counts of all environments.
+
+    The axes of a ``shard_map`` would not tell: they may as well split the lanes of a sweep.
+    """
+    counts = set(totals)
+    shares = {count // num_devices for count in counts}
+    token = _spread.set(_Spread(axis, num_devices, frozenset(counts - shares)))
+    try:
+        yield
+    finally:
+        _spread.reset(token)
+
+
+def on_all_devices(rows: int) -> int:
+    """The number of environments, if this device has so many."""
+    return rows * _spread.get().num_devices
+
+
+def own_share(x: jax.Array) -> jax.Array:
+    """This device's rows, from an array that has those of all devices."""
+    axis, num_devices, _ = _spread.get()
+    if num_devices == 1:
+        return x
+    return x.reshape(num_devices, -1, *x.shape[1:])[jax.lax.axis_index(axis)]
+
+
+def is_array(value: object) -> bool:
+    """Whether a value is several numbers, or is meant to be."""
+    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+
+
+def checked_vector(name: str, value: Any, low: float, high: float) -> jax.Array:
+    """Finite numbers in ``[low, high]`` as a float32 vector that nobody can edit."""
+    traced = is_traced(value)
+    array: Any = jnp.asarray(value) if traced else on_host(value)
+    is_real = array.dtype.kind in "iuf" or jnp.issubdtype(array.dtype, jnp.floating)
+    if not is_real or array.ndim != 1 or not array.size:
+        raise TypeError(
+            f"{name} must be a single real number, or a vector with one for each environment, "
+            f"got {array.dtype} of shape {array.shape}"
+        )
+    array = array.astype(np.float32 if traced else np.float64)
+    ok = (low <= array) & (array <= high) & (abs(array) <= _LARGEST)
+    message = f"each of {name} must be a finite number in [{low}, {high}], got {{got}}"
+    require(ok, ValueError, message, array)
+    vector = jnp.asarray(array.astype(np.float32))
+    return own_share(vector) if len(vector) in _spread.get().totals else vector
+
+
+def for_rows(name: str, number: Any, rows: tuple[int, ...], ndim: int = 1) -> Any:
+    """A number that lines up with the first axis of arrays of ``ndim`` axes. A scalar stays one.
+
+    Args:
+        name: For the message.
+        number: A scalar, or a vector with an element for each environment.
+        rows: The shape of the batch axes of those arrays.
+        ndim: Their number of axes.
+    """
+    if not is_array(number):
+        return number
+    if (number := jnp.asarray(number)).shape != rows or len(rows) != 1:
+        got = f"{rows[0]} row{'s' * (rows[0] != 1)}" if len(rows) == 1 else f"the batch axes {rows}"
+        where = "" if _spread.get() is _ONE_DEVICE else " on each device"
+        raise ValueError(
+            f"{name} holds a number for each of {len(number)} environments{where}, so it needs a "
+            f"batch with a row for each, got {got}. For a single step or any other batch, use an "
+            "object that holds one number."
+        )
+    return number.reshape(-1, *[1] * (ndim - 1))
+
+
+def carried_shape(name: str, before: Any, after: Any) -> tuple[int, ...]:
+    """The one shape in which a compiled loop or branch can hold a number that it assigns."""
+    old, new = np.shape(before), np.shape(after)
+    if old and new and old != new:
+        raise TypeError(
+            f"compiled code cannot change {name} from the shape {old} to {new}: assign an array "
+            "of that shape, or a single number, beforehand"
+        )
+    return old or new
