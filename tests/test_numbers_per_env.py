@@ -289,3 +289,13 @@ def test_hyperparams_reads_and_assigns_vectors():
     close(cl.hyperparams.read(agent)["pi.epsilon"], LADDER)
     cl.hyperparams.assign(agent, {"pi.epsilon": 0.25})
     assert agent.pi.epsilon == 0.25
+
+
+@pytest.mark.parametrize("mesh", [None, MESH])
+@pytest.mark.parametrize(("old", "new"), [(0.5, LADDER), (LADDER, 0.5)])
+def test_a_branch_may_assign_a_vector_to_a_scalar_and_the_reverse(old, new, mesh):
+    def step(agent, t):
+        agent.when(t == 1, lambda agent: setattr(agent.pi, "epsilon", new))
+        return look(agent, t)
+
+    close(run(step, make_agent(old), 3, chunk_size=3, mesh=mesh).agent.seen.total, old + 2 * new)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from coaxlike._base.checks import PASSED, collect_checks, on_failure
+from coaxlike._base.per_env import carried_shape
 from coaxlike.core.component import Component
 from coaxlike.core.graph import Changes, leaves_of, run_on_copies, slots_of, walk, write_back
 from coaxlike.typing import PyTree
@@ -34,9 +35,19 @@ class _Effect:
         self.before = {name: self._values[name] for name in changes}
         for i, name in changes:
             self.nodes[i]._guard(name)
+        # A number that is an array before or after the function is one throughout.
+        self._widened: list[tuple[int, str]] = []
+        for (i, name), new in changes.items():
+            old = self.before[i, name]
+            if self.nodes[i]._field(name)._per_env and jnp.shape(old) != new.shape:
+                shape = carried_shape(f"{type(self.nodes[i]).__name__}.{name}", old, new)
+                self.before[i, name] = old + jnp.zeros_like(new, shape=shape)
+                self._widened.append((i, name))
 
     def __call__(self, changed: Changes, *args: Any) -> Any:
-        return self._run([*{**self._values, **changed}.values()], *args)
+        result, changes, verdicts = self._run([*{**self._values, **changed}.values()], *args)
+        changes |= {name: changes[name] + jnp.zeros_like(changed[name]) for name in self._widened}
+        return result, changes, verdicts
 
 
 def run_if(root: Component, condition: jax.Array, function: Callable[..., Any]) -> PyTree:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from coaxlike._base.per_env import is_array
 from coaxlike._base.transitions import TransitionBatch
 from coaxlike.approximators.action_values import Critic, Q, StochasticQ, check_actions
 from coaxlike.approximators.features import postprocess
@@ -128,6 +129,11 @@ class ClippedDoubleQLearning(_ClippedLearner):
             return self._greedy_target(after)
         actions = [after.mode(i) for i in range(len(self.pi_targ_list))]
         if self.target_noise is not None:
+            if is_array(self.target_noise.sigma) or is_array(self.target_noise.clip):
+                raise ValueError(
+                    "target_noise holds a number for each environment, but the rows of a "
+                    "learner's batch are not environments. Give it one sigma and one clip."
+                )
             actions = [self.target_noise.function(after.key(), A) for A in actions]
         return after.back_up(lowest(after.head, [self._lowest_at(after, A) for A in actions]))
 
