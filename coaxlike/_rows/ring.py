@@ -25,8 +25,7 @@ def advance(count: Any, added: Any, capacity: int) -> Any:
 
 def idx_at(slots: Any, count: Any, capacity: int) -> Any:
     """The running numbers of the rows in some filled slots."""
-    newest = (count - 1) % capacity
-    return slots + (count - 1 - newest) - capacity * (slots > newest).astype(slots.dtype)
+    return count - 1 - (count - 1 - slots) % capacity
 
 
 def is_held(idx: Any, count: Any, size: Any, period: int | None = None) -> Any:

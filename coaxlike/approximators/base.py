@@ -6,7 +6,6 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from gymnasium.spaces import Space
 
 from coaxlike._base.checks import is_traced
@@ -16,10 +15,10 @@ from coaxlike.approximators.examples import ExampleData
 from coaxlike.approximators.features import num_rows
 from coaxlike.core.graph import write_back
 from coaxlike.core.methods import compiled
-from coaxlike.core.packing import Weights, side_by_side
+from coaxlike.core.packing import Weights, combined
 from coaxlike.core.seeding import Seeded
 from coaxlike.normalizers import ObservationNormalizer
-from coaxlike.ops.arguments import as_count, checked_number
+from coaxlike.ops.arguments import as_count, as_float32, checked_number
 from coaxlike.ops.keys import as_key, derive
 from coaxlike.ops.tracking import blend, is_narrow
 from coaxlike.typing import Array, Batch, HasSpaces, Key, Params, Preprocessor, PyTree, Seed
@@ -108,12 +107,14 @@ class Approximator(Seeded):
             raise TypeError(f"other must be a {type(self).__name__}, got {type(other).__name__}")
         if not (type(tau) is float and 0 <= tau <= 1):
             tau = checked_number("tau", tau, 0, 1)
-        number = np.array(tau, np.float32) if type(tau) is float else tau
         self._guard("params")
-        mine, theirs = side_by_side(_WEIGHTS, self, other)
-        count = self._count_calls() if any(map(is_narrow, jax.tree.leaves(mine))) else None
-        blended = zip(_WEIGHTS, blend(mine, theirs, number, count), strict=True)
-        write_back([self], {(0, name): value for name, value in blended})
+
+        def blended(mine: PyTree, theirs: PyTree) -> PyTree:
+            count = self._count_calls() if any(map(is_narrow, jax.tree.leaves(mine))) else None
+            return blend(mine, theirs, as_float32(tau), count)
+
+        new = combined(blended, _WEIGHTS, self, other)
+        write_back([self], {(0, name): value for name, value in new.items()})
 
     @compiled
     def _count_calls(self) -> jax.Array:

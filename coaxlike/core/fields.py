@@ -3,11 +3,9 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from coaxlike._base.per_env import checked_vector, is_array
 from coaxlike.core import programs
-from coaxlike.ops.arguments import checked_number
+from coaxlike.ops.arguments import as_float32, checked_number
 
 
 class State:
@@ -79,7 +77,7 @@ class State:
 
     def _send(self, component: Any, name: str) -> Any:
         """The value as an argument of an eager call."""
-        return self._as_leaves(component, name)
+        return self._as_arrays(self._read(component, name))
 
     def _give_up(self, component: Any, name: str) -> Any:
         """The value as an argument that the call may overwrite."""
@@ -140,5 +138,4 @@ class Number(State):
         return checked_vector(name, value, self.low, self.high)
 
     def _as_arrays(self, held: Any) -> Any:
-        # JAX takes a 0-d array faster than a NumPy scalar, and a Python float is weakly typed.
-        return np.array(held, np.float32) if type(held) is float else held
+        return as_float32(held)

@@ -58,6 +58,11 @@ def _contents(container: Any) -> list[Any]:
     return [*container, *container.values()] if isinstance(container, dict) else list(container)
 
 
+def _is_intact(noted: tuple[Any, list[Any]]) -> bool:
+    now, before = _contents(noted[0]), noted[1]
+    return len(now) == len(before) and all(map(operator.is_, now, before))
+
+
 class Layout:
     """Everything about one component except its traced values and who its children are."""
 
@@ -84,13 +89,9 @@ def _layout(node: Component) -> tuple[Layout, list[Component]]:
     """A component's layout and children, worked out again only after one of them has changed."""
     if node._layout is not None:
         layout, known_children, containers = node._layout
-        for container, contents in containers:
-            now = _contents(container)
-            if len(now) != len(contents) or not all(map(operator.is_, now, contents)):
-                break
-        else:
-            if layout.edits == node._memo.count_edits():
-                return layout, known_children
+        is_intact = not containers or all(map(_is_intact, containers))
+        if is_intact and layout.edits == node._memo.count_edits():
+            return layout, known_children
     children: dict[str, Component] = {}
     mutable: list[Any] = []
     attributes = {}
@@ -120,11 +121,12 @@ def walk(roots: Sequence[Component]) -> tuple[Graph, list[Component]]:
     graph = []
     for node in nodes:  # grows as we go
         layout, children = _layout(node)
+        found: tuple[int, ...] = ()
         for child in children:
-            if id(child) not in positions:
-                positions[id(child)] = len(nodes)
+            found += (positions.setdefault(id(child), len(nodes)),)
+            if found[-1] == len(nodes):
                 nodes.append(child)
-        graph.append((layout, tuple([positions[id(child)] for child in children])))
+        graph.append((layout, found))
     return tuple(graph), nodes
 
 

@@ -105,7 +105,6 @@ def _dispatch(body: Any, args: Sequence[Any], is_static: Sequence[bool], donate:
             sources.append(("array", len(arrays)))
             arrays.append(arg)
     graph, nodes = walk(list(roots.values()))
-    check_fits_jax(arrays)
 
     def make(constants: Constants) -> _Program:
         return _Program(body, graph, sources, len(roots), constants)
@@ -151,10 +150,12 @@ class _Program:
         sent = [field._send(nodes[i], name) for i, name, field in self._slots]
         if not donate:
             result, changes, verdicts = self._run({}, sent, arrays)
+            check_fits_jax(arrays)  # while the program runs
             if verdicts is not None:
                 verdicts.enforce()
             write_back(nodes, changes)
             return result
+        check_fits_jax(arrays)
         donated = {}
         for k in donate:
             i, name, field = self._slots[k]

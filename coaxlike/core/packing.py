@@ -7,7 +7,7 @@ compiled call, and on the host when someone reads it.
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -46,8 +46,7 @@ class _Packed:
 
     def was_edited(self) -> bool:
         """Whether a reader has changed the tree in place, as in ``params["linear"]["w"] = w``."""
-        if self.seen is None:
-            return False
+        assert self.seen is not None
         leaves, structure = jax.tree.flatten(self.seen[0])
         return structure != self.plan.structure or not all(map(operator.is_, leaves, self.seen[1]))
 
@@ -107,7 +106,10 @@ class Weights(State):
 
     def _send(self, component: Any, name: str) -> Any:
         value = component._traced[name]
-        if (type(value) is _Packed and not value.was_edited()) or _is_empty(value):
+        if type(value) is _Packed:
+            if value.seen is None or not value.was_edited():
+                return value
+        elif type(value) is dict and not value:
             return value
         if not jax.tree.leaves(tree := self._read(component, name)):
             return tree
@@ -125,33 +127,36 @@ class Weights(State):
         return pack(value) if jax.tree.leaves(value) else value
 
 
-def side_by_side(names: Sequence[str], *components: Any) -> list[list[PyTree]]:
-    """Some fields of two components, as trees of one form, for arithmetic element by element.
+def combined(
+    function: Callable[[PyTree, PyTree], PyTree], names: Sequence[str], mine: Any, other: Any
+) -> dict[str, Any]:
+    """New values for some fields, from those of two components, element by element.
 
     That gives the same for flat vectors, so an eager call unpacks nothing.
     """
     if is_eager():
-        sent = [[part._field(name)._send(part, name) for name in names] for part in components]
-        if all(map(_lie_alike, *sent)):
-            return sent
-    trees = [[getattr(part, name) for name in names] for part in components]
-    for name, first, second in zip(names, *trees, strict=True):
+        plans, ours, theirs = {}, [], []
+        for name in names:
+            field = mine._field(name)
+            first, second = field._send(mine, name), field._send(other, name)
+            if type(first) is _Packed and type(second) is _Packed and first.plan == second.plan:
+                plans[name] = first.plan
+                ours.append(first.arrays)
+                theirs.append(second.arrays)
+            elif first or second:
+                break
+        else:
+            return dict(
+                zip(plans, map(_Packed, plans.values(), function(ours, theirs)), strict=True)
+            )
+    ours, theirs = ([getattr(x, name) for name in names] for x in (mine, other))
+    for name, first, second in zip(names, ours, theirs, strict=True):
         check_same_shapes(f"other.{name}", first, second)
-    return trees
+    return dict(zip(names, function(ours, theirs), strict=True))
 
 
 def _has_numpy(tree: PyTree) -> bool:
     return not all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree))
-
-
-def _is_empty(value: object) -> bool:
-    return type(value) is dict and not value
-
-
-def _lie_alike(first: object, second: object) -> bool:
-    if type(first) is _Packed and type(second) is _Packed:
-        return first.plan == second.plan
-    return _is_empty(first) and _is_empty(second)
 
 
 def unpack_on_host(packed: Any) -> PyTree:

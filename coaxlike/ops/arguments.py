@@ -113,3 +113,9 @@ def checked_number(name: str, value: Any, low: float = -math.inf, high: float = 
         ok, ValueError, f"{name} must be a finite number in [{low}, {high}], got {{got}}", number
     )
     return number
+
+
+def as_float32(number: Any) -> Any:
+    """A checked number as an argument of compiled code."""
+    # JAX takes a 0-d array faster than a NumPy scalar, and a Python float is weakly typed.
+    return np.array(number, np.float32) if type(number) is float else number
