@@ -9,6 +9,7 @@ from coaxlike import (
     experience_replay,
     hyperparams,
     interop,
+    learners,
     model_updaters,
     noise,
     normalizers,
@@ -17,6 +18,7 @@ from coaxlike import (
     policy_objectives,
     proba_dists,
     profiling,
+    reductions,
     regularizers,
     reward_tracing,
     schedules,
@@ -36,6 +38,9 @@ from coaxlike.approximators.action_values import (
     StochasticQ,
     StochasticRewardFunction,
 )
+from coaxlike.approximators.ensembles import QEnsemble, StochasticQEnsemble
+from coaxlike.approximators.network import Network
+from coaxlike.approximators.network_policy import NetworkPolicy
 from coaxlike.approximators.policies import BoltzmannPolicy, EpsilonGreedy, Policy
 from coaxlike.approximators.random_policy import RandomPolicy
 from coaxlike.approximators.state_values import StochasticV, V
@@ -51,11 +56,15 @@ __all__ = [
     "Agent",
     "BoltzmannPolicy",
     "EpsilonGreedy",
+    "Network",
+    "NetworkPolicy",
     "Policy",
     "Q",
+    "QEnsemble",
     "RandomPolicy",
     "RewardFunction",
     "StochasticQ",
+    "StochasticQEnsemble",
     "StochasticRewardFunction",
     "StochasticTransitionModel",
     "StochasticV",
@@ -71,6 +80,7 @@ __all__ = [
     "experience_replay",
     "hyperparams",
     "interop",
+    "learners",
     "model_updaters",
     "noise",
     "normalizers",
@@ -79,6 +89,7 @@ __all__ = [
     "policy_objectives",
     "proba_dists",
     "profiling",
+    "reductions",
     "regularizers",
     "render_episode",
     "reward_tracing",

@@ -14,7 +14,7 @@ from coaxlike.approximators.features import check_rows
 from coaxlike.approximators.kinds import is_reward_function, is_stochastic, is_transition_model
 from coaxlike.approximators.transition_models import StochasticTransitionModel, TransitionModel
 from coaxlike.learners.arguments import check_kind, field_of
-from coaxlike.learners.base import Learner, half
+from coaxlike.learners.transitions import TransitionLearner
 from coaxlike.ops import draws
 from coaxlike.ops.weights import weighted_mean
 from coaxlike.regularizers.penalties import Regularizer
@@ -28,12 +28,15 @@ Model: TypeAlias = (
 __all__ = ["ModelUpdater"]
 
 
-class ModelUpdater(Learner):
+class ModelUpdater(TransitionLearner):
     """Fits a transition model to a batch's ``S_next``, or a reward function to its ``Rn``.
 
     Batches should hold single steps. A tracer repeats a terminal row's own ``S`` as its
     ``S_next``, which would teach a transition model that nothing moves there. So give such rows a
     weight of zero, or make the rows with ``TransitionBatch.from_single`` and the true ``s_next``.
+
+    The metrics are the regularizer's, and ``ModelUpdater/`` followed by ``loss``, ``loss_bare``,
+    ``grads_max`` and ``grads_norm``.
 
     Args:
         model: A transition model or a reward function, plain or stochastic.
@@ -82,26 +85,6 @@ class ModelUpdater(Learner):
     def hyperparams(self) -> dict[str, PyTree]:
         """Those of the regularizer, as ``"regularizer"``."""
         return {"regularizer": {} if self.regularizer is None else self.regularizer.hyperparams}
-
-    def update(self, transition_batch: TransitionBatch) -> Metrics:
-        """Take one gradient step.
-
-        Returns:
-            The metrics: the regularizer's, and ``ModelUpdater/`` followed by ``loss``,
-            ``loss_bare``, ``grads_max`` and ``grads_norm``.
-
-        Raises:
-            ~coaxlike.errors.NonFiniteError: If the loss or a gradient is not finite. Nothing has
-                changed then. Under a JAX transform the step is counted in ``skipped_updates``.
-        """
-        return self._update(transition_batch)
-
-    @half
-    def grads_and_metrics(
-        self, transition_batch: TransitionBatch
-    ) -> tuple[PyTree, Params, Metrics]:
-        """The first half of :meth:`update`. Gives ``(grads, function_state, metrics)``."""
-        return self._gradients(transition_batch)[:3]
 
     @property
     def _trained(self) -> Model:

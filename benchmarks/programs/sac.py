@@ -23,12 +23,12 @@ def setup(steps=200, capacity=50_000):
     def step(agent, t):
         return example.step(agent, example.WARM_UP + t)
 
-    advance = agents.stepper(step, agent, agent.targets[-1])
+    advance = agents.stepper(step, agent, agent.targets)
     return protocol.training(
         lambda: advance(steps),
         steps,
         lambda: trees.adam_steps(agent.actor.optimizer_state),
-        parameters=trees.size([f.params for f in (agent.pi, *agent.qs)]),
+        parameters=trees.size([agent.pi.params, agent.qs.params]),
         batch_size=256,
         capacity=len(agent.buffer),
         envs=env.num_envs,

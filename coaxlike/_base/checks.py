@@ -18,7 +18,7 @@ from coaxlike._compat import current_trace, setting
 PASSED = np.int32(-(2**31))
 NO_TRACE = current_trace()
 _ON_HOST = np.ndarray, np.generic
-_WIDE = {np.dtype(np.int64): np.int32, np.dtype(np.uint64): np.uint32}  # and what JAX makes of them
+_WIDE: dict[Any, type] = {np.dtype(np.int64): np.int32, np.dtype(np.uint64): np.uint32}
 _local = threading.local()
 
 
@@ -157,7 +157,7 @@ def check_fits_jax(tree: object) -> None:
 
 
 def _wraps(x: np.ndarray | np.generic) -> bool:
-    narrow = x.astype(_WIDE[x.dtype])
+    narrow: Any = x.astype(_WIDE[x.dtype])
     return narrow.astype(x.dtype).tobytes() != x.tobytes() and not setting("jax_enable_x64")
 
 

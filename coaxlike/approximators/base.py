@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from coaxlike._compat import varying_axes
 from coaxlike.approximators import networks
 from coaxlike.approximators.examples import ExampleData
 from coaxlike.approximators.features import num_rows
+from coaxlike.approximators.reading import is_inside_loss
 from coaxlike.core.graph import write_back
 from coaxlike.core.methods import compiled
 from coaxlike.core.packing import Weights, combined
@@ -36,6 +37,7 @@ class Approximator(Seeded):
 
     params = Weights()
     function_state = Weights()
+    _evaluate: Callable[..., tuple[Batch, PyTree]]
     observation_space: Space
     observation_preprocessor: Preprocessor
     #: Whether an output with one row, such as a fixed ``logvar``, may stand for all rows.
@@ -43,6 +45,8 @@ class Approximator(Seeded):
     #: What the observations are meant to have passed through, which evaluation then applies.
     _normalizer: ObservationNormalizer | None = None
     _links = ("_normalizer",)
+    #: Whether the output is a random draw even in evaluation mode.
+    _is_random = False
 
     def _build(
         self, func: Callable[..., PyTree], env: HasSpaces, example: ExampleData, random_seed: Seed
@@ -52,8 +56,17 @@ class Approximator(Seeded):
         self._seed(random_seed, "approximator")
         self._func = func
         self.params, self.function_state, self._cast = networks.initialize(
-            func, example, as_key(derive(self._key, "initial"))
+            func, example, self._initial_key()
         )
+
+    def _initial_key(self) -> Key:
+        return as_key(derive(self._key, "initial"))
+
+    def _peek_key(self) -> Key:
+        # A read that is random would otherwise give the same draw each time.
+        if self._is_random and not is_inside_loss():
+            return self._next_key()
+        return super()._peek_key()
 
     @compiled(static=["is_training"])
     def function(
@@ -68,16 +81,18 @@ class Approximator(Seeded):
         output, state = networks.apply(
             self._func, self._cast, params, state, key, inputs, is_training
         )
-        size = num_rows(inputs)
+        return networks.with_rows(output, num_rows(inputs), self._shares_rows), state
 
-        def fit(leaf: jax.Array) -> jax.Array:
-            if leaf.shape[:1] != (size,) and not (self._shares_rows and leaf.shape[:1] == (1,)):
-                raise TypeError(
-                    f"func must return a row for each of {size} inputs, got shape {leaf.shape}"
-                )
-            return jnp.broadcast_to(leaf, (size, *leaf.shape[1:]))
+    # A learner trains a function through these, so that an ensemble needs no learner of its own.
 
-        return jax.tree.map(fit, output), state
+    _num_members = 1
+
+    def _evaluate_members(self, *args: Any, **kwargs: Any) -> tuple[Batch, PyTree]:
+        """As ``_evaluate``, with the output of each member."""
+        return self._evaluate(*args, **kwargs)
+
+    def _mean_over_members(self, function: Callable[[Batch], PyTree], outputs: Batch) -> PyTree:
+        return function(outputs)
 
     def copy(self, deep: bool = False) -> Self:
         """A function with the same weights and its own random stream, such as a target network.

@@ -12,13 +12,15 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from coaxlike._base.checks import is_traced
-from coaxlike.approximators.features import postprocess
+from coaxlike.approximators.features import num_rows, postprocess
+from coaxlike.approximators.reading import refuse_batch
+from coaxlike.ops.spaces import space_of
 from coaxlike.ops.weights import greedy_weights, masked_sum
-from coaxlike.proba_dists import DiscretizedIntervalDist, EmpiricalQuantileDist
+from coaxlike.proba_dists import DiscretizedIntervalDist, EmpiricalQuantileDist, ProbaDist
 from coaxlike.proba_dists.base import Distribution, ValueDistribution
 from coaxlike.proba_dists.inputs import apply_affine, read_range
 from coaxlike.proba_dists.leading import by_rows
-from coaxlike.typing import Array, Batch, Key, PyTree, Scalar, SpaceElement
+from coaxlike.typing import Array, Batch, HasSpaces, Key, PyTree, Scalar, SpaceElement
 from coaxlike.value_transforms import IDENTITY, ValueTransform
 
 TransformLike: TypeAlias = ValueTransform | Sequence[Callable[..., jax.Array]] | None
@@ -39,6 +41,10 @@ def as_distribution(dist: object) -> Distribution:
     if not isinstance(dist, Distribution):
         raise TypeError(f"proba_dist must come from coaxlike.proba_dists, got {dist!r}")
     return dist
+
+
+def over_actions(env: HasSpaces, dist: Distribution | None) -> Distribution:
+    return ProbaDist(space_of(env, "action")) if dist is None else as_distribution(dist)
 
 
 def value_distribution(
@@ -69,6 +75,7 @@ def lowest(head: ValueHead, outputs: list[Batch]) -> Batch:
 
 def first_row(batch: Batch) -> PyTree:
     """Row 0 of every leaf, in NumPy unless it is traced."""
+    refuse_batch(batch)
     return jax.tree.map(lambda x: x[0] if is_traced(x) else np.asarray(x)[0, ...].copy(), batch)
 
 
@@ -142,6 +149,20 @@ class DistributionHead:
 
     def mode(self, output: Batch, key: Key) -> Batch:
         return postprocess(self.dist.postprocess_variate, key, self.dist.mode(output))
+
+    def log_proba(self, output: Batch, members: Batch, key: Key) -> jax.Array:
+        """That of members of the space, with any leading axes."""
+        lead = self.dist._leading_shape(output)
+
+        def of_rows(rows: Batch) -> jax.Array:
+            X = self.dist.preprocess_variate(key, members)
+            if num_rows(X) != max(map(num_rows, jax.tree.leaves(rows))):
+                raise ValueError(
+                    f"expected an action for each row of dist_params {lead}, got {num_rows(X)}"
+                )
+            return self.dist.log_proba(rows, X)
+
+        return by_rows(of_rows, output, lead) if len(lead) > 1 else of_rows(output)
 
     def first(self, members: Batch) -> SpaceElement:
         """Row 0, in the form that Gymnasium takes unless it is traced."""
@@ -217,10 +238,10 @@ class ValueDistributionHead(DistributionHead):
     def loss(
         self, target: Batch, output: Batch, W: Array, loss_function: Callable[..., jax.Array]
     ) -> jax.Array:
-        return self.dist._loss(target, output, W)
+        return self._dist_of(output)._loss(target, output, W)
 
     def priority(self, target: Batch, output: Batch, td_error: jax.Array) -> jax.Array:
-        return self.dist._distance(target, output)
+        return self._dist_of(output)._distance(target, output)
 
 
 def _unmask(output: Batch) -> tuple[jax.Array, Batch]:

@@ -13,7 +13,7 @@ from coaxlike.approximators.transition_models import StochasticTransitionModel, 
 
 
 def is_policy(obj: object) -> bool:
-    """Whether an object is a ``Policy``, an ``EpsilonGreedy`` or a ``BoltzmannPolicy``.
+    """Whether an object is a ``Policy``, a ``NetworkPolicy`` or a policy that follows values.
 
     >>> import coaxlike, haiku as hk
     >>> env = coaxlike.envs.make("CartPole-v1")

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import haiku as hk
 import jax
@@ -39,15 +40,19 @@ def match_signature(func: Callable[..., PyTree], options: Sequence[tuple[str, ..
 def initialize(
     func: Callable[..., PyTree], example: ExampleData, key: Key
 ) -> tuple[PyTree, PyTree, str]:
-    """A function's first parameters and state, and the rule by which its inputs are cast."""
+    """A function's first parameters and state, and the rule by which its inputs are cast.
+
+    For a vector of keys, the arrays are stacked.
+    """
     inputs = example.inputs.args[:-1]
     dtypes = [leaf.dtype for leaf in jax.tree.leaves(inputs)]
     distinct = {tuple(map(rule, dtypes)): None for rule in _CASTS.values()}
     errors = []
     for effect in distinct:
         cast = next(name for name, rule in _CASTS.items() if tuple(map(rule, dtypes)) == effect)
+        init = initializer(func, cast, inputs, partial(check_output, expected=example.output))
         try:
-            params, state = jax.jit(_initializer(func, cast, inputs, example.output))(key)
+            params, state = jax.jit(jax.vmap(init) if key.ndim else init)(key)
         except (TypeError, ValueError, AssertionError) as error:
             errors.append(error)
         else:
@@ -55,8 +60,11 @@ def initialize(
     raise errors[0]
 
 
-def _initializer(
-    func: Callable[..., PyTree], cast: str, inputs: tuple[Batch, ...], expected: PyTree
+def initializer(
+    func: Callable[..., PyTree],
+    cast: str,
+    inputs: tuple[Batch, ...],
+    check: Callable[[PyTree], object] = lambda output: None,
 ) -> Callable[[Key], tuple[PyTree, PyTree]]:
     def init(key: Key) -> tuple[PyTree, PyTree]:
         outputs, variances = [], set()
@@ -78,7 +86,7 @@ def _initializer(
         # Haiku starts a running variance at 0, by which an untrained network would divide.
         for name in variances & state.keys():
             state[name]["average"] = jnp.ones_like(state[name]["average"])
-        _check_output(outputs[0], expected)
+        check(outputs[0])
         for path, leaf in jax.tree.leaves_with_path(params):
             if not jnp.issubdtype(leaf.dtype, jnp.inexact):
                 raise TypeError(f"the weights {_name(path)} must be floats, got {leaf.dtype}")
@@ -114,6 +122,19 @@ def apply(
         return _transform(func, cast).apply(params, state, key, *inputs, is_training=is_training)
 
 
+def with_rows(output: Batch, size: int, may_share: bool) -> Batch:
+    """An output that has a row for each input. If ``may_share``, one row may stand for all."""
+
+    def fit(leaf: jax.Array) -> jax.Array:
+        if leaf.shape[:1] != (size,) and not (may_share and leaf.shape[:1] == (1,)):
+            raise TypeError(
+                f"func must return a row for each of {size} inputs, got shape {leaf.shape}"
+            )
+        return jnp.broadcast_to(leaf, (size, *leaf.shape[1:]))
+
+    return jax.tree.map(fit, output)
+
+
 def _transform(func: Callable[..., PyTree], cast: str) -> hk.TransformedWithState:
     def as_input(x: jax.typing.ArrayLike) -> jax.Array:
         x = jnp.asarray(x)
@@ -125,7 +146,7 @@ def _transform(func: Callable[..., PyTree], cast: str) -> hk.TransformedWithStat
     return hk.transform_with_state(network)
 
 
-def _check_output(output: PyTree, expected: PyTree) -> None:
+def check_output(output: PyTree, expected: PyTree) -> None:
     # Comparing paths, not structures, lets a list stand for a tuple.
     got, wanted = (dict(jax.tree.leaves_with_path(tree)) for tree in (output, expected))
     if got.keys() != wanted.keys() or not all(hasattr(x, "dtype") for x in got.values()):

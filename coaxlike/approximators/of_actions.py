@@ -20,6 +20,7 @@ from coaxlike.approximators.features import (
     warn_if_outside,
 )
 from coaxlike.approximators.networks import match_signature
+from coaxlike.approximators.reading import read
 from coaxlike.core.methods import compiled
 from coaxlike.core.seeding import Seeded
 from coaxlike.ops import default_preprocessor, draws
@@ -99,9 +100,10 @@ class OfActions(Seeded):
             )
         return self.function_type1(params, state, third, S, A, is_training)
 
-    def _output(self, key: Key, S: Batch, A: Batch) -> Batch:
+    def _output(self, key: Key, S: Batch, A: Batch, evaluate: Any = None) -> Batch:
         warn_if_outside(self.observation_preprocessor, S)
-        return self._evaluate(self.params, self.function_state, draws.fold_in(key, 0), S, A)[0]
+        evaluate = evaluate or self._evaluate
+        return read(self, key, lambda *args: evaluate(*args[:3], S, A, args[3]))
 
 
 class ActionApproximator(Approximator, OfActions):

@@ -12,6 +12,7 @@ from coaxlike.approximators.examples import ExampleData, Examples
 from coaxlike.approximators.features import or_default, warn_if_outside
 from coaxlike.approximators.heads import DistributionHead, first_row
 from coaxlike.approximators.networks import match_signature
+from coaxlike.approximators.reading import read
 from coaxlike.core.methods import compiled
 from coaxlike.core.seeding import Seeded
 from coaxlike.ops import draws
@@ -57,7 +58,7 @@ def evaluate(
 def read_output(f: Any, key: Key, S: Batch) -> Batch:
     """What a function gives with its present weights."""
     warn_if_outside(f.observation_preprocessor, S)
-    return evaluate(f, f.params, f.function_state, draws.fold_in(key, 0), S)[0]
+    return read(f, key, lambda params, state, key, mode: evaluate(f, params, state, key, S, mode))
 
 
 def example_for(
@@ -123,6 +124,16 @@ class StateDistribution(Seeded):
         return read_output(self, self._peek_key(), S)
 
     @compiled
+    def log_proba(self, dist_params: PyTree, X: Batch) -> jax.Array:
+        """The log-probabilities of members of the space, such as the actions that were taken.
+
+        Args:
+            dist_params: As :meth:`batch_dist_params` gives them, with any leading axes.
+            X: A member for each row.
+        """
+        return self._head.log_proba(dist_params, X, self._peek_key())
+
+    @compiled
     def sample_func(
         self, params: PyTree, state: PyTree, rng: Key, S: Batch
     ) -> tuple[Batch, jax.Array]:
@@ -152,11 +163,14 @@ class StateDistribution(Seeded):
 
     def _checked_output(self, key: Key, S: Batch) -> Batch:
         """The parameters of the distributions, which are about to give members of the space."""
-        output = read_output(self, key, S)
-        message = (
-            f"the network of this {type(self).__name__} gave NaN, so there is nothing to draw "
-            "from. Look for NaN or infinity in the observation and in the weights."
-        )
-        flags = [jnp.isnan(leaf).ravel() for leaf in jax.tree.leaves(output)]
-        require(~jnp.concatenate(flags), ValueError, message)
-        return output
+        return without_nan(self, read_output(self, key, S))
+
+
+def without_nan(f: object, dist_params: Batch) -> Batch:
+    message = (
+        f"the network of this {type(f).__name__} gave NaN, so there is nothing to draw "
+        "from. Look for NaN or infinity in the observation and in the weights."
+    )
+    flags = [jnp.isnan(leaf).ravel() for leaf in jax.tree.leaves(dist_params)]
+    require(~jnp.concatenate(flags), ValueError, message)
+    return dist_params

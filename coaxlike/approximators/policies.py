@@ -12,14 +12,15 @@ from coaxlike._base.per_env import for_rows, is_array
 from coaxlike.approximators.action_values import ActionValues, Critic, StochasticQ
 from coaxlike.approximators.base import Approximator
 from coaxlike.approximators.examples import ExampleData
-from coaxlike.approximators.heads import as_distribution, per_action
+from coaxlike.approximators.heads import over_actions, per_action
+from coaxlike.approximators.network_policy import NetworkPolicy
 from coaxlike.approximators.of_states import StateDistribution, build_on_states, example_for
 from coaxlike.approximators.views import InParams, watched
 from coaxlike.core.methods import compiled
 from coaxlike.normalizers import ObservationNormalizer
 from coaxlike.ops.spaces import space_of
 from coaxlike.ops.weights import greedy_weights
-from coaxlike.proba_dists import CategoricalDist, ProbaDist
+from coaxlike.proba_dists import CategoricalDist
 from coaxlike.proba_dists.base import Distribution
 from coaxlike.typing import (
     ArrayLike,
@@ -64,7 +65,7 @@ class Policy(Approximator, StateDistribution):
         random_seed: Seed = None,
     ) -> None:
         self.action_space = space_of(env, "action")
-        self.proba_dist = _over_actions(env, proba_dist)
+        self.proba_dist = over_actions(env, proba_dist)
         build_on_states(self, func, env, observation_preprocessor, self._head.row, random_seed)
 
     @classmethod
@@ -77,16 +78,12 @@ class Policy(Approximator, StateDistribution):
         random_seed: HostSeed = None,
     ) -> ExampleData:
         """Made-up ``inputs`` and ``output`` of the forms that ``func`` gets and must return."""
-        row = _over_actions(env, proba_dist).default_priors
+        row = over_actions(env, proba_dist).default_priors
         return example_for(env, observation_preprocessor, row, batch_size, random_seed)
 
     def act(self, S: Batch) -> tuple[Batch, jax.Array]:
         """Draw an action for each of a batch of observations. Gives ``(A, logP)``."""
         return self.batch(S, True)
-
-
-def _over_actions(env: HasSpaces, dist: Distribution | None) -> Distribution:
-    return ProbaDist(space_of(env, "action")) if dist is None else as_distribution(dist)
 
 
 class ValueBasedPolicy(StateDistribution):
@@ -196,7 +193,7 @@ class ValueBasedPolicy(StateDistribution):
         return numbers.min()
 
 
-Actor = Policy | ValueBasedPolicy
+Actor = Policy | ValueBasedPolicy | NetworkPolicy
 
 
 class EpsilonGreedy(ValueBasedPolicy):

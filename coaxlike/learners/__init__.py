@@ -1,1 +1,8 @@
-"""The one gradient step that all learners are built on."""
+"""The one gradient step: for your own loss, and under every learner of the library."""
+
+from coaxlike._base.public import publish
+from coaxlike.learners.base import Learner
+
+__all__ = ["Learner"]
+
+publish(globals())

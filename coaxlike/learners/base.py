@@ -1,7 +1,7 @@
 """The one gradient step that all learners share."""
 
-import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -9,17 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from coaxlike._base.checks import Failure, collect_checks, is_eager, is_traced, on_failure, require
-from coaxlike._base.transitions import TransitionBatch
+from coaxlike._base.checks import collect_checks, is_eager, on_failure
 from coaxlike._compat import as_varying
 from coaxlike.core.fields import State
 from coaxlike.core.methods import compiled
 from coaxlike.core.packing import Weights
 from coaxlike.core.seeding import Seeded
-from coaxlike.errors import NonFiniteError
-from coaxlike.learners import optimizers
-from coaxlike.learners.arguments import check_batch
-from coaxlike.ops.diagnostics import max_and_norm, ordinary_limit, stays_finite
+from coaxlike.learners import guard, nets, optimizers
+from coaxlike.ops.diagnostics import max_and_norm
 from coaxlike.ops.trees import check_same_shapes
 from coaxlike.typing import Key, Metrics, PyTree
 
@@ -29,10 +26,6 @@ _HALVES: set[Callable[..., Any]] = set()
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class _Unusual(Exception):
-    """An eager step met a gradient that calls for the full check of its results."""
-
-
 def half(method: F) -> F:
     """Compile one of the library's own halves of an update. Two such are run as one dispatch."""
     _HALVES.add(method := compiled(method))
@@ -40,46 +33,105 @@ def half(method: F) -> F:
 
 
 class Learner(Seeded):
-    """Trains one function. A subclass says which, and supplies the loss.
+    """Minimises your own loss over one or several networks, with one gradient and one optimiser.
+
+    The loss is a plain function ``loss(nets, data)``. ``nets`` has each part by its name, and the
+    loss calls them as any code does. Those in ``networks`` run in training mode, and their Haiku
+    state moves on. Each call gets random numbers of its own. It returns one of:
+
+    - the loss, a scalar;
+    - ``(loss, metrics)``, with a dict of numbers or of arrays, whose means are reported;
+    - ``(loss, metrics, rows)``, where ``rows`` is any pytree, such as each row's priority.
+
+    Every other learner of the library is a subclass.
+
+    Args:
+        loss: The function.
+        networks: What to train, by name: each a :class:`~coaxlike.Network`, another function with
+            weights, or a list of them. A policy with no weights of its own stands for its network.
+        optimizer: An optax optimiser, which sees a dict of weights by those names. By default,
+            Adam at 1e-3.
+        fixed: What the loss only reads, by name: target networks, other parts, arrays and numbers.
+            They get no gradient and run in evaluation mode, even one that is also in ``networks``.
+        name: Goes before each metric's name, with a slash. By default, the loss function's name.
+        axis_name: An axis of ``shard_map`` or ``vmap`` over which the data is spread. The step then
+            follows the mean of the devices' losses.
 
     Attributes:
+        networks: The trained parts, as attributes.
+        fixed: The others. ``learner.fixed.epsilon = 0.1`` takes effect and compiles nothing.
         optimizer_state: The optimiser's state, as optax nests it.
         skipped_updates: How many updates were skipped for a gradient, a loss or a result that
             was not finite. That happens only under a JAX transform: an eager update raises instead.
-        axis_name: The axis of ``shard_map`` or ``vmap`` over which each batch is spread, if any.
+
+    >>> import coaxlike, haiku as hk, jax.numpy as jnp, optax
+    >>> def fit(nets, rows):
+    ...     return jnp.mean((nets.line(rows["x"]) - rows["y"]) ** 2)
+    >>> rows = {"x": jnp.ones((4, 1)), "y": jnp.full((4, 1), 3.0)}
+    >>> line = coaxlike.Network(lambda x: hk.Linear(1, w_init=jnp.zeros)(x), rows["x"])
+    >>> metrics = Learner(fit, {"line": line}, optax.sgd(0.25)).update(rows)
+    >>> float(metrics["fit/loss"]), line(jnp.ones((1, 1))).tolist()
+    (9.0, [[3.0]])
     """
 
     optimizer_state = Weights()
     skipped_updates = State()
-    grads_and_metrics: Any
+    _metric_prefix: str | None = None
 
-    def _start(
+    def __init__(
         self,
-        optimizer: optax.GradientTransformation | None,
-        axis_name: Hashable,
-        parent: Seeded | None = None,
+        loss: Callable[[Any, Any], Any],
+        networks: Mapping[str, Any],
+        optimizer: optax.GradientTransformation | None = None,
+        *,
+        fixed: Mapping[str, Any] | None = None,
+        name: str | None = None,
+        axis_name: Hashable = None,
     ) -> None:
-        """A constructor's last step, once all its arguments have passed their checks."""
-        self.axis_name = axis_name
-        self._optimizer = optimizer  # None stays None, so that the default needs no cloudpickle
-        self.optimizer_state = optimizers.initial_state(self.optimizer, self._trained.params)
-        self.skipped_updates = jnp.asarray(np.zeros((), np.int32))
-        self._seed_from(parent or self._trained, "learner")
+        if not callable(loss):
+            raise TypeError(f"loss must be a function (nets, data), got {loss!r}")
+        self.loss = loss
+        self.networks, self.fixed = nets.checked_parts(networks, fixed or {})
+        own = getattr(getattr(loss, "func", loss), "__name__", "")  # through a partial
+        self._metric_prefix = str(name) if name is not None else own if own.isidentifier() else None
+        seeded = (part for part in self._trained.parts if isinstance(part, Seeded))
+        if (parent := next(seeded, None)) is None:
+            (parent := Seeded())._seed(0, "parent")
+        self._start(optimizer, axis_name, parent)
 
-    @property
-    def _trained(self) -> Any:
-        """What has the ``params`` and ``function_state`` to update."""
-        raise NotImplementedError
+    def update(self, data: PyTree) -> Any:
+        """Take one gradient step.
 
-    def _loss(
-        self, params: PyTree, key: Key, batch: TransitionBatch, *args: Any
-    ) -> tuple[jax.Array, tuple[PyTree, Metrics, Any]]:
-        """The loss, and with it the new function state, the metrics and the rows' targets."""
-        raise NotImplementedError
+        Args:
+            data: Any pytree of arrays, which the loss gets.
 
-    def _rows(self, key: Key, batch: TransitionBatch, target: PyTree) -> dict[str, jax.Array]:
-        """What an update can give for each row, by name."""
-        return {}
+        Returns:
+            The metrics: the loss function's own, ``loss``, ``grads_max`` and ``grads_norm``. If
+            the loss function gives rows, ``(metrics, rows)``. All are from before the step.
+
+        Raises:
+            ~coaxlike.errors.NonFiniteError: If the loss or a gradient is not finite. Nothing has
+                changed then. Under a JAX transform the step is counted in ``skipped_updates``.
+        """
+        metrics, *rows = self._update(data, per_row=("rows",))
+        return metrics if not rows or rows[0] is None else (metrics, *rows)
+
+    @half
+    def grads_and_metrics(self, data: PyTree) -> tuple[Any, ...]:
+        """The first half of :meth:`update`: ``(grads, function_state, metrics)``, and any rows."""
+        grads, state, metrics, get_rows, _ = self._gradients(data)
+        return (grads, state, metrics, *([] if (rows := get_rows()["rows"]) is None else [rows]))
+
+    @half
+    def apply_grads(self, grads: PyTree, function_state: PyTree) -> None:
+        """The second half of :meth:`update`: take one step of the optimiser.
+
+        Args:
+            grads: A tree like the weights.
+            function_state: The new Haiku state.
+        """
+        check_same_shapes("grads", self._trained.params, grads)
+        self._apply(grads, function_state, max_and_norm(grads)[0], None, False)
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
@@ -95,85 +147,115 @@ class Learner(Seeded):
             raise AttributeError(f"cannot replace the optimizer: {error}") from None
         self._optimizer = optimizer
 
-    @half
-    def apply_grads(self, grads: PyTree, function_state: PyTree) -> None:
-        """The second half of :meth:`update`: take one step of the optimiser.
+    # A built-in learner replaces the next four, and its constructor ends with _start.
 
-        Args:
-            grads: A tree like the function's ``params``.
-            function_state: The function's new state.
-        """
-        check_same_shapes("grads", self._trained.params, grads)
-        self._apply(grads, function_state, max_and_norm(grads)[0], None)
+    @property
+    def _trained(self) -> Any:
+        """What has the ``params`` and ``function_state`` to update."""
+        return nets.Trained(self.networks)
+
+    def _loss(
+        self, params: PyTree, key: Key, data: Any, *args: Any
+    ) -> tuple[jax.Array, tuple[PyTree, Metrics, Any]]:
+        """The loss, and with it the new function state, the metrics and what ``_rows`` needs."""
+        call = partial(nets.call_loss, self.loss, self.networks, self.fixed)
+        loss, (state, metrics, rows) = call(params, key, data)
+        return loss, (state, self._labelled(metrics), rows)
+
+    def _rows(self, key: Key, data: Any, kept: PyTree) -> dict[str, PyTree]:
+        """What an update can give for each row, by name."""
+        return {"rows": kept}
+
+    def _differentiate(self, loss: Callable[[PyTree], Any], params: PyTree) -> Any:
+        """``((loss, aux), grads)``."""
+        missed = dict.fromkeys(params)
+
+        def noting(params: dict[str, PyTree]) -> Any:
+            return loss(
+                {k: nets.noting_gradient(params[k], partial(missed.pop, k)) for k in params}
+            )
+
+        result = jax.value_and_grad(noting, has_aux=True)(params)
+        for name in missed:
+            raise ValueError(
+                f"The loss gives nets.{name} no gradient. Call that network through nets, not "
+                "through a closure, and outside stop_gradient. If it is only read, as a target "
+                "network is, give it to the learner in fixed."
+            )
+        return result
+
+    def _start(
+        self,
+        optimizer: optax.GradientTransformation | None,
+        axis_name: Hashable,
+        parent: Seeded | None = None,
+    ) -> None:
+        """A constructor's last step, once all its arguments have passed their checks."""
+        self.axis_name = axis_name
+        self._optimizer = optimizer  # None stays None, so that the default needs no cloudpickle
+        self.optimizer_state = optimizers.initial_state(self.optimizer, self._trained.params)
+        self.skipped_updates = jnp.asarray(np.zeros((), np.int32))
+        self._seed_from(parent or self._trained, "learner")
 
     def _is_one_step(self) -> bool:
         """Whether neither half of the update has been replaced."""
-        halves = self.grads_and_metrics, self.apply_grads
-        return all(getattr(method, "__func__", None) in _HALVES for method in halves)
+        first, second = self.grads_and_metrics, self.apply_grads
+        return {getattr(first, "__func__", None), getattr(second, "__func__", None)} <= _HALVES
 
-    def _update(self, batch: TransitionBatch, *args: Any, per_row: tuple[str, ...] = ()) -> Any:
+    def _update(self, data: Any, *args: Any, per_row: tuple[str, ...] = ()) -> Any:
         """One whole step. Gives the metrics, and then some of what the loss has for each row."""
         if not self._is_one_step():
-            grads, state, metrics, *rows = self.grads_and_metrics(batch, *args)
+            grads, state, metrics, *rows = self.grads_and_metrics(data, *args)
             self.apply_grads(grads, state)
-            return (metrics, *rows) if per_row else metrics
-        if not is_eager():
-            metrics, rows = self._step(batch, args, per_row, False, False)
+        elif not is_eager():
+            metrics, rows = self._step(data, args, per_row, False)
         else:
             try:
-                metrics, rows = self._step(batch, args, per_row, True, True)
-            except _Unusual:
-                metrics, rows = self._step(batch, args, per_row, True, False)
-            [(names, values)] = metrics.items()
+                stacked, rows = self._eager_step(data, args, per_row, True)
+            except guard.Unusual:
+                stacked, rows = self._eager_step(data, args, per_row, False)
+            [(names, values)] = stacked.items()
             metrics = dict(zip(names, np.asarray(values), strict=True))
         return (metrics, *rows) if per_row else metrics
 
-    @compiled(static=["per_row", "stack", "hopeful"])
+    @compiled(static=["per_row", "hopeful"])
+    def _eager_step(self, data: Any, args: tuple, per_row: tuple[str, ...], hopeful: bool) -> Any:
+        metrics, rows = self._step(data, args, per_row, hopeful)
+        # Every array that leaves an eager call has a price.
+        dtype = metrics[self._label("grads_max")].dtype
+        means = [jnp.mean(jnp.asarray(x, float)).astype(dtype) for x in metrics.values()]
+        return {tuple(metrics): jnp.stack(means)}, rows
+
     def _step(
-        self,
-        batch: TransitionBatch,
-        args: tuple,
-        per_row: tuple[str, ...],
-        stack: bool,
-        hopeful: bool,
-    ) -> Any:
-        grads, state, metrics, rows, loss_of = self._gradients(batch, *args)
+        self, data: Any, args: tuple, per_row: tuple[str, ...], hopeful: bool
+    ) -> tuple[Metrics, list[PyTree]]:
+        grads, state, metrics, rows, loss_of = self._gradients(data, *args)
         loss, largest = metrics[self._label("loss")], metrics[self._label("grads_max")]
         witness = jnp.where(jnp.isfinite(loss), largest, loss.astype(largest.dtype))
         wanted = [*map(rows().get, per_row)] if per_row else []
         self._apply(grads, state, witness, (loss, loss_of), hopeful)
-        if stack:  # every array that leaves an eager call has a price
-            means = [jnp.mean(jnp.asarray(x, float)) for x in metrics.values()]
-            metrics = {tuple(metrics): jnp.stack([x.astype(witness.dtype) for x in means])}
         return metrics, wanted
 
-    def _gradients(self, batch: TransitionBatch, *args: Any) -> tuple[Any, ...]:
+    def _gradients(self, data: Any, *args: Any) -> tuple[Any, ...]:
         """``(grads, function state, metrics, rows, loss)``. The last two are functions."""
-        check_batch(batch)
-        if not jax.tree.leaves(self._trained.params):
-            warnings.warn(
-                f"{type(self).__name__} has nothing to train: the function makes no Haiku "
-                "parameters. Get its weights from Haiku modules or from hk.get_parameter.",
-                stacklevel=2,
-            )
         key, failure = self._next_key(), on_failure()
 
         def checked_loss(params: PyTree) -> tuple[jax.Array, Any]:
             with collect_checks(failure) as verdicts:
-                loss, aux = self._loss(params, key, batch, *args)
+                loss, aux = self._loss(params, key, data, *args)
             return loss, (aux, verdicts)
 
         def loss_of(params: PyTree) -> jax.Array:
-            return _mean_over(self.axis_name, self._loss(params, key, batch, *args)[0])
+            return _mean_over(self.axis_name, self._loss(params, key, data, *args)[0])
 
         params = _own_copy(self._trained.params, self.axis_name)
-        (loss, (aux, verdicts)), grads = jax.value_and_grad(checked_loss, has_aux=True)(params)
+        (loss, (aux, verdicts)), grads = self._differentiate(checked_loss, params)
         verdicts.enforce()
-        state, metrics, target = aux
+        state, metrics, kept = aux
         metrics = {self._label("loss"): loss, **metrics}
         grads, state, metrics = _mean_over(self.axis_name, (grads, state, metrics))
         metrics[self._label("grads_max")], metrics[self._label("grads_norm")] = max_and_norm(grads)
-        return grads, state, metrics, lambda: self._rows(key, batch, target), loss_of
+        return grads, state, metrics, lambda: self._rows(key, data, kept), loss_of
 
     def _apply(
         self,
@@ -181,53 +263,31 @@ class Learner(Seeded):
         state: PyTree,
         witness: jax.Array,
         loss: optimizers.Loss | None,
-        hopeful: bool = False,
+        hopeful: bool,
     ) -> None:
         """Take the optimiser's step, provided that ``witness`` and the results are finite."""
         f = self._trained
         check_same_shapes("function_state", f.function_state, state)
-        old = f.params, self.optimizer_state, f.function_state
+        old = guard.Weights(f.params, self.optimizer_state, f.function_state)
 
-        def stepped() -> PyTree:
-            new = *optimizers.step(self.optimizer, old[0], old[1], grads, loss), state
+        def step() -> guard.Weights:
+            new = guard.Weights(*optimizers.step(self.optimizer, *old[:2], grads, loss), state)
             return jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), new, old)
 
-        def is_sound(new: PyTree) -> jax.Array:
-            return jnp.isfinite(witness) & jnp.stack([*map(stays_finite, old, new)]).all()
-
-        def is_plain(new: PyTree) -> jax.Array:
-            # Reading all that is new costs a small network 15%. An ordinary gradient overflows
-            # nothing, and a learning rate that is not finite shows in any one leaf.
-            probes = (_smallest(tree[0]) for tree in (old, new))
-            is_ordinary = witness < ordinary_limit(old)
-            return is_ordinary & stays_finite(*probes) & stays_finite(old[2], new[2])
-
-        new = stepped()
-        if hopeful:
-            require(is_plain(new), _Unusual, "")
-        elif on_failure() is Failure.RAISED or not is_traced(witness, new):
-            message = (
-                f"{type(self).__name__} met a gradient or a loss of {{got}}, which is not "
-                "finite or gives weights or a state that are not, and has changed nothing. Look "
-                "for NaN and huge numbers in the batch, the networks and the learning rate."
-            )
-            require(is_sound(new), NonFiniteError, message, witness)
-        else:
-            plain = is_plain(new)
-            ok = jax.lax.cond(plain, lambda: plain, lambda: plain | is_sound(stepped()))
-            new = jax.tree.map(lambda x, y: jnp.where(ok, x, y), new, old)
-            self.skipped_updates += (~ok).astype(jnp.int32)
+        new, skipped = guard.guarded(self._prefix, old, step, witness, hopeful)
         f.params, self.optimizer_state, f.function_state = new
+        if skipped is not None:
+            self.skipped_updates += skipped.astype(jnp.int32)
+
+    @property
+    def _prefix(self) -> str:
+        return self._metric_prefix or type(self).__name__
 
     def _label(self, name: str) -> str:
-        return f"{type(self).__name__}/{name}"
+        return f"{self._prefix}/{name}"
 
     def _labelled(self, metrics: Metrics) -> Metrics:
         return {self._label(name): value for name, value in metrics.items()}
-
-
-def _smallest(tree: PyTree) -> jax.Array | None:
-    return min(jax.tree.leaves(tree), key=jnp.size, default=None)
 
 
 def _own_copy(params: PyTree, axis_name: Hashable) -> PyTree:

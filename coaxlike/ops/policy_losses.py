@@ -158,6 +158,11 @@ def clipped_objective(log_ratio: jax.Array, Adv: jax.Array, epsilon: jax.Array) 
     return Adv * jnp.exp(jnp.clip(log_ratio, lowest, highest))
 
 
+def soft_value(Q: jax.Array, logP: jax.Array, temperature: jax.Array) -> jax.Array:
+    """Minus :func:`soft_policy_loss`, unchecked."""
+    return Q - masked_product(temperature, logP)
+
+
 def _policy_gradient(logP: jax.Array, Adv: jax.Array) -> jax.Array:
     return -score_objective(logP, Adv)
 
@@ -178,7 +183,7 @@ def _kl(log_ratio: jax.Array) -> jax.Array:
 
 
 def _soft_policy(Q: jax.Array, logP: jax.Array, temperature: jax.Array) -> jax.Array:
-    return masked_product(temperature, logP) - Q
+    return -soft_value(Q, logP, temperature)
 
 
 def _advantage_weighted(

@@ -1,5 +1,6 @@
 """Random rows of a batch."""
 
+import math
 from functools import partial
 from types import ModuleType
 
@@ -109,7 +110,9 @@ def _draw_rows(
     return indices, jax.tree.map(lambda leaf: jnp.take(leaf, indices, axis, mode="clip"), leaves)
 
 
-def shuffled_epochs(rng: Key, pytree: Batch, batch_size: int, *, num_epochs: int = 1) -> Batch:
+def shuffled_epochs(
+    rng: Key, pytree: Batch, batch_size: int, *, num_epochs: int = 1, batch_axes: int = 1
+) -> Batch:
     """Cut a batch into minibatches to scan over, shuffled afresh for each epoch.
 
     Every order of the rows is equally likely. The rows that don't fill a last minibatch are left
@@ -120,6 +123,8 @@ def shuffled_epochs(rng: Key, pytree: Batch, batch_size: int, *, num_epochs: int
         pytree: A pytree of arrays, each of shape ``(N, ...)``.
         batch_size: The rows in a minibatch, at most ``N``. Static under ``jit``.
         num_epochs: The passes over the batch. Static under ``jit``.
+        batch_axes: How many leading axes are joined into the ``N`` rows: 2 for a rollout of shape
+            ``(T, num_envs, ...)``.
 
     Returns:
         A pytree of JAX arrays of shape ``(num_epochs * (N // batch_size), batch_size, ...)``.
@@ -129,6 +134,11 @@ def shuffled_epochs(rng: Key, pytree: Batch, batch_size: int, *, num_epochs: int
     >>> minibatches.shape, sorted(minibatches[:2].ravel().tolist())
     ((4, 3), [0, 1, 2, 3, 4, 5])
     """
+    if as_count(batch_axes, "batch_axes") > 1:
+        leads = {jnp.shape(x)[:batch_axes] for x in jax.tree.leaves(pytree)}
+        if len(leads) != 1 or len(lead := min(leads)) != batch_axes:
+            raise ValueError(f"expected {batch_axes} leading axes in common, got {sorted(leads)}")
+        pytree = jax.tree.map(lambda x: x.reshape(math.prod(lead), *x.shape[batch_axes:]), pytree)
     size, batch_size = common_size(jax.tree.leaves(pytree)), as_count(batch_size, "batch_size")
     if batch_size > size:
         raise ValueError(f"batch_size must be at most the {size} rows given, got {batch_size}")
@@ -193,6 +203,11 @@ def _high_word(a: jax.Array, b: jax.Array) -> jax.Array:
 
 
 @partial(jax.jit, static_argnums=2)
+def small_subset(key: Key, population: int, n: int) -> jax.Array:
+    """``n`` distinct numbers below a small static population, drawn with no loop."""
+    return jnp.argsort(draws.bits(key, (population,), jnp.uint32))[:n]
+
+
 def sample_indices(key: Key, population: int | Array, n: int) -> jax.Array:
     """``n`` distinct int32 indices below ``population``, with every ordered choice equally likely.
 

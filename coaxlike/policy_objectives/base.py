@@ -15,7 +15,8 @@ from coaxlike._base.transitions import TransitionBatch
 from coaxlike.approximators.features import check_rows
 from coaxlike.approximators.policies import Policy
 from coaxlike.learners.arguments import check_kind, field_of
-from coaxlike.learners.base import Learner, half
+from coaxlike.learners.base import half
+from coaxlike.learners.transitions import TransitionLearner
 from coaxlike.ops import draws
 from coaxlike.ops.arguments import as_array
 from coaxlike.ops.weights import weighted_mean
@@ -26,7 +27,7 @@ from coaxlike.typing import Array, ArrayLike, Key, Metrics, Params, PyTree
 Forward: TypeAlias = tuple[PyTree, Any, PyTree]
 
 
-class PolicyObjective(Learner):
+class PolicyObjective(TransitionLearner):
     """The base class of policy objectives. A subclass supplies :meth:`objective_func`.
 
     The loss is minus the objective, plus the weighted mean of the regularizer's penalty.
@@ -93,7 +94,9 @@ class PolicyObjective(Learner):
         """
         raise NotImplementedError(f"{type(self).__name__} must define objective_func")
 
-    def update(self, transition_batch: TransitionBatch, Adv: ArrayLike | None) -> Metrics:
+    def update(  # type: ignore[override]
+        self, transition_batch: TransitionBatch, Adv: ArrayLike | None
+    ) -> Metrics:
         """Take one gradient step.
 
         Args:
@@ -119,7 +122,7 @@ class PolicyObjective(Learner):
         return self._update(transition_batch, None if Adv is None else as_array(Adv, "Adv"))
 
     @half
-    def grads_and_metrics(
+    def grads_and_metrics(  # type: ignore[override]
         self, transition_batch: TransitionBatch, Adv: ArrayLike | None
     ) -> tuple[PyTree, PyTree, Metrics]:
         """The first half of :meth:`update`. Gives ``(grads, function_state, metrics)``."""
@@ -131,7 +134,7 @@ class PolicyObjective(Learner):
 
     def _loss(
         self, params: PyTree, key: Key, batch: TransitionBatch, *args: jax.typing.ArrayLike | None
-    ) -> tuple[jax.Array, tuple[Params, Metrics, None]]:
+    ) -> tuple[jax.Array, tuple[Params, Metrics, PyTree]]:
         Adv = None if args[0] is None else jnp.asarray(args[0])
         if Adv is not None and Adv.shape != batch.W.shape:
             raise ValueError(f"Adv must have shape {batch.W.shape}, as Rn has, got {Adv.shape}")
@@ -154,7 +157,7 @@ class PolicyObjective(Learner):
                 hyperparams["regularizer"],
             )
             loss, metrics = loss + weighted_mean(batch.W, penalty), {**metrics, **reported}
-        return loss, (state, self._labelled(metrics), None)
+        return loss, (state, self._labelled(metrics), dist_params)
 
     def _forward(
         self,

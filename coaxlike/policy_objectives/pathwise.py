@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +11,14 @@ from gymnasium.spaces import Discrete
 
 from coaxlike._base.transitions import TransitionBatch
 from coaxlike.approximators.action_values import Critic, check_critic
+from coaxlike.approximators.ensembles import Ensemble, as_critics
 from coaxlike.approximators.heads import per_action
 from coaxlike.approximators.policies import Policy
 from coaxlike.core.methods import compiled
 from coaxlike.learners.arguments import check_kind
 from coaxlike.learners.base import half
 from coaxlike.ops import draws
+from coaxlike.ops.policy_losses import soft_value
 from coaxlike.ops.spaces import map_space
 from coaxlike.ops.weights import masked_sum, weighted_mean
 from coaxlike.policy_objectives.base import Forward, PolicyObjective
@@ -72,7 +75,7 @@ class DeterministicPG(_CriticObjective):
 
     Args:
         pi: The :class:`~coaxlike.Policy` to train.
-        q_targ: The critic.
+        q_targ: The critic, which may be an ensemble.
 
     The other arguments are those of :class:`PolicyObjective`.
 
@@ -140,9 +143,11 @@ class SoftPG(_CriticObjective, HasTemperature):
 
     Args:
         pi: The :class:`~coaxlike.Policy` to train.
-        q_targ_list: The critics :math:`q_j`.
+        q_targ_list: The critics :math:`q_j`, or an ensemble, whose reduction replaces the minimum.
         temperature: :math:`\alpha`, as a number or a :class:`~coaxlike.regularizers.Temperature`.
             By default there is no entropy term, unless ``regularizer`` gives one.
+        train_temperature: Whether :meth:`update` also takes the ``Temperature``'s step, from the
+            same pass of the policy, and reports its metrics.
 
     The other arguments are those of :class:`PolicyObjective`.
 
@@ -157,22 +162,47 @@ class SoftPG(_CriticObjective, HasTemperature):
     -1.693
     """
 
+    train_temperature = False
+
     def __init__(
         self,
         pi: Policy,
-        q_targ_list: Sequence[Critic],
+        q_targ_list: Sequence[Critic] | Ensemble,
         optimizer: optax.GradientTransformation | None = None,
         regularizer: Regularizer | None = None,
         *,
         temperature: Scalar | Temperature | None = None,
+        train_temperature: bool = False,
         axis_name: Hashable = None,
     ) -> None:
-        check_kind("q_targ_list", q_targ_list, list | tuple, "a list of action-value functions")
+        q_targ_list = as_critics("q_targ_list", q_targ_list)
         if not q_targ_list:
             raise ValueError("q_targ_list must hold at least one critic, got none")
         self.q_targ_list = [_checked_critic("each of q_targ_list", q, pi) for q in q_targ_list]
-        self.temperature = temperature
+        self.pi, self.temperature = pi, temperature
+        if train_temperature:
+            self.train_temperature = True
+            self._own_temperature()
         super().__init__(pi, optimizer, regularizer, axis_name=axis_name)
+
+    def _own_temperature(self) -> Temperature:
+        if not isinstance(self.temperature, Temperature) or self.temperature.pi is not self.pi:
+            raise TypeError("train_temperature needs as temperature a Temperature of this policy")
+        return self.temperature
+
+    def _update(self, batch: TransitionBatch, *args: Any, per_row: tuple[str, ...] = ()) -> Metrics:
+        metrics = super()._update(batch, *args)
+        if self.train_temperature and not self._is_one_step():
+            return {**metrics, **self._own_temperature().update(batch)}
+        return metrics
+
+    def _step(
+        self, batch: TransitionBatch, args: tuple, per_row: tuple[str, ...], hopeful: bool
+    ) -> tuple[Metrics, list[PyTree]]:
+        metrics, dist_params = super()._step(batch, args, ("rows",), hopeful)
+        if self.train_temperature:
+            metrics |= self._own_temperature()._step(batch, (*dist_params,), (), hopeful)[0]
+        return metrics, []
 
     @property
     def hyperparams(self) -> dict[str, PyTree]:
@@ -202,4 +232,4 @@ class SoftPG(_CriticObjective, HasTemperature):
         Q = jnp.stack([self._value(*q, batch.S, None if is_exact else X) for q in each]).min(axis=0)
         if is_exact:
             Q = masked_sum(self.pi.proba_dist.mean(dist_params), Q)
-        return weighted_mean(batch.W, Q if alpha is None else Q + alpha * entropy), aux
+        return weighted_mean(batch.W, Q if alpha is None else soft_value(Q, -entropy, alpha)), aux

@@ -17,7 +17,7 @@ from coaxlike.core.component import Component
 from coaxlike.core.fields import Number
 from coaxlike.core.packing import Weights
 from coaxlike.learners.arguments import check_kind
-from coaxlike.learners.base import Learner, half
+from coaxlike.learners.transitions import TransitionLearner
 from coaxlike.ops import draws
 from coaxlike.ops.arguments import checked_number
 from coaxlike.ops.masks import share_of_largest_entropy
@@ -26,13 +26,14 @@ from coaxlike.proba_dists import SquashedNormalDist
 from coaxlike.typing import Batch, Key, Metrics, Params, PyTree, Scalar
 
 
-class Temperature(Learner):
+class Temperature(TransitionLearner):
     r"""Learns the weight :math:`\alpha` that holds a policy's entropy at a target.
 
     It minimises :math:`\log\alpha \cdot (H[\pi(\cdot|s)] - \bar H)` (Haarnoja et al. 2018, *Soft
     Actor-Critic Algorithms and Applications*). Give it as the ``temperature`` of
     :class:`~coaxlike.td_learning.SoftClippedDoubleQLearning` and of
-    :class:`~coaxlike.policy_objectives.SoftPG`, and call :meth:`update` beside theirs.
+    :class:`~coaxlike.policy_objectives.SoftPG`. Then let the latter train it, by
+    ``train_temperature=True``, or call :meth:`update` beside theirs.
 
     Args:
         pi: The policy.
@@ -79,17 +80,6 @@ class Temperature(Learner):
         r""":math:`\alpha`."""
         return jnp.exp(self.params["log_alpha"])
 
-    def update(self, transition_batch: TransitionBatch) -> Metrics:
-        """Take one gradient step on the batch's observations, and give the metrics."""
-        return self._update(transition_batch)
-
-    @half
-    def grads_and_metrics(
-        self, transition_batch: TransitionBatch
-    ) -> tuple[Params, Params, Metrics]:
-        """The first half of :meth:`update`. Gives ``(grads, function_state, metrics)``."""
-        return self._gradients(transition_batch)[:3]
-
     @property
     def _trained(self) -> "Temperature":
         return self
@@ -98,7 +88,8 @@ class Temperature(Learner):
         self, params: PyTree, key: Key, batch: TransitionBatch, *args: Any
     ) -> tuple[jax.Array, tuple[Params, Metrics, None]]:
         first, second = draws.split(key)
-        dist_params, _ = self.pi._evaluate(self.pi.params, self.pi.function_state, first, batch.S)
+        pi = self.pi  # an actor that trains the temperature passes the output that it has
+        dist_params, *_ = args or pi._evaluate(pi.params, pi.function_state, first, batch.S)
         _, entropies = sample_with_entropy(self.pi, check_rows("S", batch, dist_params), second)
         target = self.target_entropy
         if isinstance(self.pi.action_space, Discrete):

@@ -12,11 +12,11 @@ from gymnasium.spaces import Discrete
 from coaxlike._base.transitions import TransitionBatch
 from coaxlike.approximators.action_values import Critic, Q, StochasticQ, check_actions, check_critic
 from coaxlike.approximators.features import check_rows
-from coaxlike.approximators.heads import per_action
 from coaxlike.approximators.policies import Actor
 from coaxlike.core.methods import compiled
 from coaxlike.learners.arguments import check_batch, check_kind, field_of
-from coaxlike.learners.base import Learner, half
+from coaxlike.learners.base import half
+from coaxlike.learners.transitions import TransitionLearner
 from coaxlike.ops import draws
 from coaxlike.ops.weights import weighted_mean
 from coaxlike.regularizers import Regularizer
@@ -26,7 +26,7 @@ from coaxlike.value_losses import huber
 LossFunction = Callable[..., jax.Array]
 
 
-class TDLearner(Learner):
+class TDLearner(TransitionLearner):
     """Moves a value function towards the target that :meth:`target_func` gives."""
 
     #: The attributes that hold the functions which a target may use; the trained one comes first.
@@ -83,7 +83,8 @@ class TDLearner(Learner):
             :meth:`priority`, from before the step and in that order.
             Each key is the class's name, a slash, and one of ``loss``, ``td_error`` (the
             weighted mean), ``td_error_targ`` (the same, of online minus target network),
-            ``grads_max`` and ``grads_norm``.
+            ``grads_max`` and ``grads_norm``. For an ensemble the loss is the sum over the members,
+            and errors and priorities are the means over them.
 
         Raises:
             ~coaxlike.errors.NonFiniteError: If the loss or a gradient is not finite. Nothing has
@@ -156,28 +157,38 @@ class TDLearner(Learner):
     ) -> tuple[jax.Array, tuple[Params, Metrics, Batch]]:
         f, head = self._trained, self._trained._head
         keys, inputs, W = draws.split(key, 4), self._inputs(batch), batch.W
-        output, state = f._evaluate(params, f.function_state, keys[0], *inputs, is_training=True)
-        check_rows("S", batch, output)
+        outputs, state = f._evaluate_members(
+            params, f.function_state, keys[0], *inputs, is_training=True
+        )
         target, metrics = self._target(keys[1], keys[2], batch)
-        loss = head.loss(target, output, W, self.loss_function)
 
         def lagged(g: Any) -> jax.Array:
             output, _ = g._evaluate(g.params, g.function_state, keys[3], *inputs)
             return head.raw_mean(head.adopt(output, g._head))
 
-        prediction = head.raw_mean(jax.lax.stop_gradient(output))
-        td_error = self._error(head.raw_mean(target), prediction)
-        gap = self._error(prediction, functools.reduce(jnp.minimum, map(lagged, self._lagging)))
-        metrics |= {"td_error": weighted_mean(W, td_error), "td_error_targ": weighted_mean(W, gap)}
-        return loss, (state, self._labelled(metrics), target)
+        lowest = functools.reduce(jnp.minimum, map(lagged, self._lagging))
+
+        def judge(output: Batch) -> list[jax.Array]:
+            loss = head.loss(target, check_rows("S", batch, output), W, self.loss_function)
+            prediction = head.raw_mean(jax.lax.stop_gradient(output))
+            errors = self._error(head.raw_mean(target), prediction), self._error(prediction, lowest)
+            return [loss, *(weighted_mean(W, error) for error in errors)]
+
+        loss, td_error, gap = f._mean_over_members(judge, outputs)
+        metrics |= {"td_error": td_error, "td_error_targ": gap}
+        return f._num_members * loss, (state, self._labelled(metrics), target)
 
     def _rows(self, key: Key, batch: TransitionBatch, target: Batch) -> dict[str, jax.Array]:
         # These are read with dropout off. Where that changes nothing, XLA merges the two passes.
-        f, key = self._trained, draws.split(key, 4)[0]
-        output, _ = f._evaluate(f.params, f.function_state, key, *self._inputs(batch))
-        check_rows("S", batch, output)
-        td_error = self._error(f._head.raw_mean(target), f._head.raw_mean(output))
-        return {"td_error": td_error, "priority": f._head.priority(target, output, td_error)}
+        f, head, key = self._trained, self._trained._head, draws.split(key, 4)[0]
+        outputs, _ = f._evaluate_members(f.params, f.function_state, key, *self._inputs(batch))
+
+        def judge(output: Batch) -> dict[str, jax.Array]:
+            prediction = head.raw_mean(check_rows("S", batch, output))
+            td_error = self._error(head.raw_mean(target), prediction)
+            return {"td_error": td_error, "priority": head.priority(target, output, td_error)}
+
+        return f._mean_over_members(judge, outputs)
 
     def _target(self, key: Key, bonus_key: Key, batch: TransitionBatch) -> tuple[Batch, Metrics]:
         """The target, with the regularizer's bonus."""
@@ -195,62 +206,6 @@ class TDLearner(Learner):
             return target - prediction
         slope = jax.grad(self.loss_function, 1)(target, prediction, jnp.ones_like(prediction))
         return -len(prediction) * slope
-
-
-class Successors:
-    """Evaluates a learner's functions at the next observations, with the weights of a target.
-
-    Values come back in the form of the trained function's output.
-    """
-
-    def __init__(
-        self, learner: TDLearner, params: PyTree, state: PyTree, key: Key, batch: TransitionBatch
-    ):
-        self.head = learner._trained._head
-        self._learner, self._params, self._state = learner, params, state
-        self._batch, self._key, self._num_keys = batch, key, 0
-
-    def key(self) -> Key:
-        self._num_keys += 1
-        return draws.fold_in(self._key, self._num_keys)
-
-    def output(self, role: str, *actions: Batch, index: int | None = None) -> Batch:
-        """What the function in a role gives, or function ``index`` of a list of them."""
-        parts = self._function(role, index), self._params[role], self._state[role]
-        f, params, state = parts if index is None else (parts[0], *(x[index] for x in parts[1:]))
-        S_next = field_of(self._batch, "S_next", self._learner)
-        output, _ = f._evaluate(params, state, self.key(), S_next, *actions)
-        return check_rows("S_next", self._batch, output)
-
-    def values(self, role: str, *actions: Batch, index: int | None = None) -> Batch:
-        """One value a row: that of the observation, or of an action there."""
-        output = self.output(role, *actions, index=index)
-        return self.head.adopt(output, self._function(role, index)._head)
-
-    def all_values(self, role: str, index: int | None = None) -> Batch:
-        """The values of all discrete actions, along axis 1."""
-        other = self._function(role, index)._head
-        return per_action(lambda rows: self.head.adopt(rows, other), self.output(role, index=index))
-
-    def expected(self, all_values: Batch) -> jax.Array:
-        """The expected returns ``(B, n)`` that :meth:`all_values` stands for."""
-        return per_action(self.head.value, all_values)
-
-    def mode(self, index: int | None = None) -> Batch:
-        """The most likely actions of ``pi_targ``."""
-        pi = self._function("pi_targ", index)
-        return pi._head.mode(self.output("pi_targ", index=index), self.key())
-
-    def back_up(self, values: Batch, bonus: jax.Array | None = None) -> Batch:
-        """The target ``Rn + In * (values + bonus)``."""
-        Rn, In = self._batch.Rn, self._batch.In
-        shift = Rn if bonus is None else Rn + jnp.where(In == 0, 0, In * bonus)
-        return self.head.backup(values, In, shift)
-
-    def _function(self, role: str, index: int | None) -> Any:
-        if index is None:
-            return getattr(self._learner, role)
-        return getattr(self._learner, f"{role}_list")[index]
 
 
 class ActionValueLearner(TDLearner):

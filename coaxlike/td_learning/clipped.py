@@ -11,6 +11,7 @@ import optax
 from coaxlike._base.per_env import is_array
 from coaxlike._base.transitions import TransitionBatch
 from coaxlike.approximators.action_values import Critic, Q, StochasticQ, check_actions
+from coaxlike.approximators.ensembles import Ensemble, as_critics
 from coaxlike.approximators.features import postprocess
 from coaxlike.approximators.heads import lowest, per_action
 from coaxlike.approximators.policies import Actor
@@ -20,7 +21,8 @@ from coaxlike.noise import GaussianNoise
 from coaxlike.ops.weights import greedy_weights, masked_sum
 from coaxlike.regularizers import Regularizer
 from coaxlike.regularizers.temperature import HasTemperature, Temperature, sample_with_entropy
-from coaxlike.td_learning.base import ActionValueLearner, LossFunction, Successors
+from coaxlike.td_learning.base import ActionValueLearner, LossFunction
+from coaxlike.td_learning.successors import Successors
 from coaxlike.typing import Batch, Key, PyTree, Scalar
 
 
@@ -31,7 +33,7 @@ class _ClippedLearner(ActionValueLearner):
         self, q: Q | StochasticQ, policies: Any, critics: Any, needs_policy: bool
     ) -> None:
         self._set_functions(q, None)
-        check_kind("q_targ_list", critics, list | tuple, "a list of action-value functions")
+        critics = as_critics("q_targ_list", critics)
         self.q_targ_list = [self._checked_target("each of q_targ_list", q, f) for f in critics]
         needs_policy = needs_policy or not self._is_discrete
         if needs_policy or policies is not None:
@@ -42,10 +44,11 @@ class _ClippedLearner(ActionValueLearner):
         ]
         if len({getattr(f, "num_bins", None) for f in critics}) > 1 and hasattr(q, "num_bins"):
             raise TypeError("all of q_targ_list must have the same num_bins")
-        if len(critics) * (len(policies) if needs_policy else 1) < 2:
+        count = sum(getattr(f, "_num_members", 1) for f in critics)
+        if count * (len(policies) if needs_policy else 1) < 2:
             raise ValueError(
                 f"{type(self).__name__} needs at least two estimates to take the lowest of, got "
-                f"{len(critics)} in q_targ_list and {len(self.pi_targ_list)} in pi_targ_list"
+                f"{count} in q_targ_list and {len(self.pi_targ_list)} in pi_targ_list"
             )
 
     @property
@@ -57,9 +60,11 @@ class _ClippedLearner(ActionValueLearner):
 
     def _greedy_target(self, after: Successors) -> Batch:
         values = self._all_values(after)
-        choices = [greedy_weights(after.expected(selector)) for selector in values]
-        pairs = [after.head.mix(evaluator, choice) for choice in choices for evaluator in values]
-        return after.back_up(lowest(after.head, pairs))
+        choices = jnp.concatenate([after.choices(j, x) for j, x in enumerate(values)])
+        at_choices = jax.vmap(after.head.mix, (None, 0), 1)
+        pairs = [at_choices(evaluator, choices) for evaluator in values]
+        pairs = jax.tree.map(lambda *xs: jnp.concatenate(xs, axis=1), *pairs)
+        return after.back_up(after.head.worst(pairs))
 
     def _lowest_at(self, after: Successors, A: Batch) -> Batch:
         critics = range(len(self.q_targ_list))
@@ -72,12 +77,13 @@ class ClippedDoubleQLearning(_ClippedLearner):
     .. math:: G = R_n + I_n \min_{i, j} q_j(s', a_i)
 
     For ``Discrete`` actions :math:`a_i` is the best action of :math:`q_i`, and otherwise the mode
-    of :math:`\pi_i`. Make one learner for each critic.
+    of :math:`\pi_i`. Make one learner for each critic, or one for an ensemble. The reduction of
+    an ensemble of target networks takes the place of the minimum over :math:`j`.
 
     Args:
         q: The :class:`~coaxlike.Q` or :class:`~coaxlike.StochasticQ` to train.
         pi_targ_list: The target policies :math:`\pi_i`, unless the actions are ``Discrete``.
-        q_targ_list: The target networks :math:`q_j`.
+        q_targ_list: The target networks :math:`q_j`: a list, or an ensemble.
         target_noise: A :class:`~coaxlike.noise.GaussianNoise` for :math:`a_i`: TD3's smoothing.
 
     The other arguments are those of :class:`SimpleTD`.
@@ -96,7 +102,7 @@ class ClippedDoubleQLearning(_ClippedLearner):
         self,
         q: Q | StochasticQ,
         pi_targ_list: Sequence[Actor] | None = None,
-        q_targ_list: Sequence[Critic] | None = None,
+        q_targ_list: Sequence[Critic] | Ensemble | None = None,
         optimizer: optax.GradientTransformation | None = None,
         loss_function: LossFunction | None = None,
         policy_regularizer: Regularizer | None = None,
@@ -151,7 +157,8 @@ class SoftClippedDoubleQLearning(_ClippedLearner, HasTemperature):
     Args:
         q: The :class:`~coaxlike.Q` or :class:`~coaxlike.StochasticQ` to train.
         pi_targ_list: The policies :math:`\pi_i`.
-        q_targ_list: The target networks :math:`q_j`.
+        q_targ_list: The target networks :math:`q_j`, or an ensemble, whose reduction then replaces
+            the minimum over :math:`j`.
         temperature: :math:`\alpha`, as a number or a :class:`~coaxlike.regularizers.Temperature`.
             By default there is no entropy term. A ``policy_regularizer`` adds one of another
             form: at the row's own observation, and not discounted.
@@ -173,7 +180,7 @@ class SoftClippedDoubleQLearning(_ClippedLearner, HasTemperature):
         self,
         q: Q | StochasticQ,
         pi_targ_list: Sequence[Actor] | None = None,
-        q_targ_list: Sequence[Critic] | None = None,
+        q_targ_list: Sequence[Critic] | Ensemble | None = None,
         optimizer: optax.GradientTransformation | None = None,
         loss_function: LossFunction | None = None,
         policy_regularizer: Regularizer | None = None,

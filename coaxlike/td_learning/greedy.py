@@ -13,7 +13,8 @@ from coaxlike.core.methods import compiled
 from coaxlike.ops.actions import boltzmann
 from coaxlike.ops.weights import greedy_weights
 from coaxlike.regularizers import Regularizer
-from coaxlike.td_learning.base import ActionValueLearner, LossFunction, Successors
+from coaxlike.td_learning.base import ActionValueLearner, LossFunction
+from coaxlike.td_learning.successors import Successors
 from coaxlike.typing import Batch, Key, PyTree
 
 

@@ -13,7 +13,8 @@ from coaxlike.approximators.state_values import StochasticV, V
 from coaxlike.core.methods import compiled
 from coaxlike.learners.arguments import check_kind, field_of
 from coaxlike.regularizers import Regularizer
-from coaxlike.td_learning.base import ActionValueLearner, LossFunction, Successors, TDLearner
+from coaxlike.td_learning.base import ActionValueLearner, LossFunction, TDLearner
+from coaxlike.td_learning.successors import Successors
 from coaxlike.typing import Batch, Key, PyTree
 
 

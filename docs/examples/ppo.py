@@ -3,7 +3,6 @@
 import argparse
 
 import haiku as hk
-import jax
 import jax.numpy as jnp
 import optax
 from gymnasium.spaces import Box
@@ -79,8 +78,9 @@ def step(agent, t):
     V, V_next = (agent.v.batch(X).reshape(R.shape) for X in (S, S_next))
     Adv = ops.gae(R, V, V_next, outcome.terminated, outcome.truncated, agent.rewards.gamma, 0.95)
     rows = S, A, logP, V + Adv, Adv, outcome.valid.astype("float32")
-    rows = jax.tree.map(lambda x: x.reshape(R.size, *x.shape[2:]), rows)
-    rows = ops.shuffled_epochs(agent.pi.rng, rows, R.size // MINIBATCHES, num_epochs=EPOCHS)
+    rows = ops.shuffled_epochs(
+        agent.pi.rng, rows, R.size // MINIBATCHES, num_epochs=EPOCHS, batch_axes=2
+    )
     return agent, (outcome, agent.for_each(learn, rows))
 
 

@@ -30,8 +30,8 @@ def make(env, seed, learning_rate=1e-3, gamma=0.99, units=64):
 
     dist = SquashedNormalDist(env.action_space, clip_logvar=(-20, 4))
     pi = coaxlike.Policy(actor, env, proba_dist=dist, random_seed=seed)
-    qs = [coaxlike.Q(critic, env, random_seed=pi.rng) for _ in range(2)]
-    targets = [q.copy() for q in qs]
+    qs = coaxlike.QEnsemble(critic, env, size=2, random_seed=pi.rng)  # its value is the minimum
+    targets = qs.copy()
     adam = optax.adam(learning_rate)
     temperature = Temperature(pi, optimizer=adam)
     return coaxlike.Agent(
@@ -40,11 +40,8 @@ def make(env, seed, learning_rate=1e-3, gamma=0.99, units=64):
         qs=qs,
         targets=targets,
         temperature=temperature,
-        actor=SoftPG(pi, qs, adam, temperature=temperature),
-        critics=[
-            SoftClippedDoubleQLearning(q, [pi], targets, adam, mse, temperature=temperature)
-            for q in qs
-        ],
+        actor=SoftPG(pi, qs, adam, temperature=temperature, train_temperature=True),
+        critic=SoftClippedDoubleQLearning(qs, [pi], targets, adam, mse, temperature=temperature),
         tracer=NStep(n=1, gamma=gamma).allocate(env),
         buffer=SimpleReplayBuffer(100_000, random_seed=seed).allocate(env),
     )
@@ -52,10 +49,8 @@ def make(env, seed, learning_rate=1e-3, gamma=0.99, units=64):
 
 def learn(agent):
     batch = agent.buffer.sample(256)
-    metrics = [critic.update(batch) for critic in agent.critics]
-    metrics += [agent.actor.update(batch), agent.temperature.update(batch)]
-    for target, q in zip(agent.targets, agent.qs, strict=True):
-        target.soft_update(q, tau=0.005)
+    metrics = agent.critic.update(batch) | agent.actor.update(batch)
+    agent.targets.soft_update(agent.qs, tau=0.005)
     return metrics
 
 

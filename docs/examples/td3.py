@@ -30,21 +30,19 @@ def make(env, seed, learning_rate=1e-3, gamma=0.98, units=64):
 
     dist = SquashedNormalDist(env.action_space)
     pi = coaxlike.Policy(actor, env, proba_dist=dist, random_seed=seed)
-    qs = [coaxlike.Q(critic, env, random_seed=pi.rng) for _ in range(2)]
-    pi_targ, *q_targs = targets = [f.copy() for f in (pi, *qs)]
+    qs = coaxlike.QEnsemble(critic, env, size=2, random_seed=pi.rng)  # its value is the minimum
+    pi_targ, q_targs = pi.copy(), qs.copy()
     adam, smoothing = optax.adam(learning_rate), GaussianNoise(env, 0.2, clip=0.5, random_seed=seed)
     return coaxlike.Agent(
         env=env,
         pi=pi,
         qs=qs,
-        targets=targets,
+        pi_targ=pi_targ,
+        q_targs=q_targs,
         noise=GaussianNoise(env, random_seed=seed),
         sigma=PiecewiseConstant((0, 1.0), (WARM_UP, 0.1)),
-        actor=DeterministicPG(pi, qs[0], adam),
-        critics=[
-            ClippedDoubleQLearning(q, [pi_targ], q_targs, adam, mse, target_noise=smoothing)
-            for q in qs
-        ],
+        actor=DeterministicPG(pi, qs, adam),
+        critic=ClippedDoubleQLearning(qs, [pi_targ], q_targs, adam, mse, target_noise=smoothing),
         tracer=NStep(n=1, gamma=gamma).allocate(env),
         buffer=SimpleReplayBuffer(100_000, random_seed=seed).allocate(env),
     )
@@ -52,13 +50,10 @@ def make(env, seed, learning_rate=1e-3, gamma=0.98, units=64):
 
 def learn(agent):
     """As many updates of the critics as the delay, and then one of the actor and the targets."""
-    metrics = []
-    for _ in range(DELAY):
-        batch = agent.buffer.sample(256)
-        metrics += [critic.update(batch) for critic in agent.critics]
-    metrics.append(agent.actor.update(batch))
-    for target, online in zip(agent.targets, [agent.pi, *agent.qs], strict=True):
-        target.soft_update(online, tau=0.01)
+    batches = [agent.buffer.sample(256) for _ in range(DELAY)]
+    metrics = [*map(agent.critic.update, batches), agent.actor.update(batches[-1])]
+    agent.pi_targ.soft_update(agent.pi, tau=0.01)
+    agent.q_targs.soft_update(agent.qs, tau=0.01)
     return metrics
 
 

@@ -1,0 +1,116 @@
+"""The policy that a network's output, or a part of it, stands for."""
+
+from collections.abc import Hashable
+
+import jax
+import jax.numpy as jnp
+from gymnasium.spaces import Space
+
+from coaxlike.approximators import networks
+from coaxlike.approximators.features import num_rows
+from coaxlike.approximators.heads import over_actions
+from coaxlike.approximators.network import Network
+from coaxlike.approximators.of_states import StateDistribution
+from coaxlike.core.methods import compiled
+from coaxlike.normalizers import ObservationNormalizer
+from coaxlike.ops.encoders import encoder_for
+from coaxlike.ops.spaces import map_space, safe_sample, space_of
+from coaxlike.proba_dists.base import Distribution
+from coaxlike.typing import Batch, HasSpaces, Key, Params, PyTree
+
+
+class NetworkPolicy(StateDistribution):
+    """A policy that reads its distribution from a :class:`Network`, such as an actor-critic.
+
+    It has no weights of its own, and is called as a :class:`Policy` is.
+
+    Args:
+        network: A network of a batch of observations, which it gets as the environment gives them.
+        env: Anything with an ``observation_space`` and an ``action_space``.
+        output: The index or the key of the distribution's parameters in the network's output. By
+            default they are all of it.
+        proba_dist: As for :class:`Policy`.
+
+    >>> import coaxlike, haiku as hk, jax.numpy as jnp
+    >>> env = coaxlike.envs.make("CartPole-v1", num_envs=3)
+    >>> def actor_critic(S):
+    ...     X = jnp.tanh(hk.Linear(8)(S))
+    ...     return {"logits": hk.Linear(2)(X)}, hk.Linear(1)(X)[:, 0]
+    >>> pi = NetworkPolicy(Network(actor_critic, env.observation), env, output=0)
+    >>> A, logP = pi.act(env.observation)
+    >>> A.shape
+    (3,)
+    """
+
+    _normalizer: ObservationNormalizer | None = None
+    _links = ("_normalizer",)
+
+    def __init__(
+        self,
+        network: Network,
+        env: HasSpaces,
+        *,
+        output: Hashable = None,
+        proba_dist: Distribution | None = None,
+    ) -> None:
+        if not isinstance(network, Network):
+            raise TypeError(f"network must be a coaxlike.Network, got {type(network).__name__}")
+        self.network, self._output = network, output
+        self.observation_space = space_of(env, "observation")
+        self.action_space = space_of(env, "action")
+        self.proba_dist = over_actions(env, proba_dist)
+        if isinstance(env, ObservationNormalizer):
+            self._normalizer = env
+        S = self.observation_preprocessor(None, safe_sample(self.observation_space, 0))
+        key = network._initial_key()
+        example = jax.eval_shape(network.function, network.params, network.function_state, key, S)
+        try:
+            networks.check_output(self._selected(example[0]), self._head.row)
+        except (LookupError, TypeError) as error:
+            where = "all of its output" if output is None else f"its output[{output!r}]"
+            raise TypeError(
+                f"the network must give the distribution's parameters as {where}: {error}"
+            ) from None
+        self._seed_from(network, "policy")
+
+    @property
+    def params(self) -> Params:
+        """Those of the network."""
+        return self.network.params
+
+    @params.setter
+    def params(self, params: Params) -> None:
+        self.network.params = params
+
+    @property
+    def function_state(self) -> Params:
+        """That of the network."""
+        return self.network.function_state
+
+    @function_state.setter
+    def function_state(self, state: Params) -> None:
+        self.network.function_state = state
+
+    def observation_preprocessor(self, rng: Key | None, S: Batch) -> Batch:
+        """Gives the observations exactly one batch axis, and changes nothing else."""
+
+        def as_rows(space: Space, x: Batch) -> jax.Array:
+            encoder = encoder_for(space)
+            return jnp.asarray(encoder.as_rows(encoder.prepare(x)))
+
+        return map_space(as_rows, self.observation_space, S)
+
+    @compiled(static=["is_training"])
+    def function(
+        self, params: Params, state: Params, rng: Key, S: Batch, is_training: bool
+    ) -> tuple[Batch, Params]:
+        """Pure: the distribution's parameters for a batch, and the new state."""
+        output, state = self.network.function(params, state, rng, S, is_training=is_training)
+        return networks.with_rows(self._selected(output), num_rows(S), True), state
+
+    def act(self, S: Batch) -> tuple[Batch, jax.Array]:
+        """Draw an action for each of a batch of observations. Gives ``(A, logP)``."""
+        return self.batch(S, True)
+
+    def _selected(self, output: PyTree) -> PyTree:
+        return output if self._output is None else output[self._output]

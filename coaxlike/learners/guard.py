@@ -1,0 +1,69 @@
+"""Keeps a step that is not finite from being taken."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from coaxlike._base.checks import Failure, is_traced, on_failure, require
+from coaxlike.errors import NonFiniteError
+from coaxlike.ops.diagnostics import ordinary_limit, stays_finite
+from coaxlike.typing import PyTree
+
+
+class Unusual(Exception):
+    """A hopeful step met a gradient that calls for the full check of its results."""
+
+
+class Weights(NamedTuple):
+    """All that a step changes."""
+
+    params: PyTree
+    optimizer_state: PyTree
+    function_state: PyTree
+
+
+def guarded(
+    who: str, old: Weights, step: Callable[[], Weights], witness: jax.Array, hopeful: bool
+) -> tuple[Weights, jax.Array | None]:
+    """The result of a step, and whether it was skipped where a failure cannot be raised.
+
+    Args:
+        who: The learner's name.
+        old: What the step starts from.
+        step: Takes it.
+        witness: The gradient's largest magnitude, or the loss if that is not finite.
+        hopeful: Whether to raise :class:`Unusual` rather than check in full. The caller then tries
+            again, which keeps that check out of the program that nearly always runs.
+    """
+
+    def is_sound(new: Weights) -> jax.Array:
+        return jnp.isfinite(witness) & jnp.stack([*map(stays_finite, old, new)]).all()
+
+    def is_plain(new: Weights) -> jax.Array:
+        # Reading all that is new costs a small network 15%. An ordinary gradient overflows
+        # nothing, and a learning rate that is not finite shows in any one leaf.
+        is_ordinary = witness < ordinary_limit(old)
+        is_ordinary &= stays_finite(_smallest(old.params), _smallest(new.params))
+        return is_ordinary & stays_finite(old.function_state, new.function_state)
+
+    new = step()
+    if hopeful:
+        require(is_plain(new), Unusual, "")
+        return new, None
+    if on_failure() is Failure.RAISED or not is_traced(witness, new):
+        message = (
+            f"{who} met a gradient or a loss of {{got}}, which is not finite or gives weights or "
+            "a state that are not, and has changed nothing. Look for NaN and huge numbers in the "
+            "batch, the networks and the learning rate."
+        )
+        require(is_sound(new), NonFiniteError, message, witness)
+        return new, None
+    plain = is_plain(new)
+    ok = jax.lax.cond(plain, lambda: plain, lambda: plain | is_sound(step()))
+    return jax.tree.map(lambda x, y: jnp.where(ok, x, y), new, old), ~ok
+
+
+def _smallest(tree: PyTree) -> jax.Array | None:
+    return min(jax.tree.leaves(tree), key=jnp.size, default=None)

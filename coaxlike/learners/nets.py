@@ -1,0 +1,177 @@
+"""Hands a user's loss its networks, holding the weights that are being differentiated."""
+
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
+
+from coaxlike.approximators.reading import inside_loss
+from coaxlike.core.agent import Agent
+from coaxlike.core.component import Component
+from coaxlike.core.graph import holds_component, walk
+from coaxlike.core.paths import component_paths, join
+from coaxlike.core.seeding import Seeded
+from coaxlike.errors import TraceError
+from coaxlike.ops import draws
+from coaxlike.typing import Key, Metrics, PyTree
+
+_RESERVED = "loss", "grads_max", "grads_norm"
+
+
+class Trained:
+    """The networks that an agent's parts stand for, as one function with weights by name.
+
+    A part with no weights of its own, such as an ``EpsilonGreedy``, stands for those it reads.
+    """
+
+    def __init__(self, networks: Agent) -> None:
+        graph, nodes = walk([networks])
+        paths, reached = component_paths(graph, links=False), [0]
+        for i in reached:  # grows as we go
+            if i == 0 or "params" not in nodes[i]._traced:
+                reached += [
+                    j for j in dict.fromkeys(graph[i][1]) if j in paths and j not in reached
+                ]
+        self.parts = [nodes[i] for i in reached[1:]]
+        self.by_name: dict[str, Any] = {
+            paths[i]: nodes[i] for i in reached[1:] if "params" in nodes[i]._traced
+        }
+
+    @property
+    def params(self) -> dict[str, PyTree]:
+        return {name: f.params for name, f in self.by_name.items()}
+
+    @params.setter
+    def params(self, params: Mapping[str, PyTree]) -> None:
+        for name, f in self.by_name.items():
+            f.params = params[name]
+
+    @property
+    def function_state(self) -> dict[str, PyTree]:
+        return {
+            k: f.function_state for k, f in self.by_name.items() if hasattr(f, "function_state")
+        }
+
+    @function_state.setter
+    def function_state(self, states: Mapping[str, PyTree]) -> None:
+        for name, state in states.items():
+            self.by_name[name].function_state = state
+
+
+def checked_parts(networks: Any, fixed: Any) -> tuple[Agent, Agent]:
+    for what, parts in ("networks", networks), ("fixed", fixed):
+        if not isinstance(parts, Mapping) or not all(str(k).isidentifier() for k in parts):
+            raise TypeError(
+                f"{what} must be a dict from the names that the loss uses, as in "
+                f'{{"model": model}}, got {type(parts).__name__}'
+            )
+    if not networks:
+        raise ValueError("networks must hold at least one network to train, got none")
+    if both := networks.keys() & fixed.keys():
+        raise ValueError(f"{min(both)!r} names a part of both networks and fixed")
+    for name, part in networks.items():
+        if not holds_component(part):
+            raise TypeError(
+                f"networks[{name!r}] must be a coaxlike.Network or another function with weights, "
+                f"got {type(part).__name__}. What is only read belongs in fixed."
+            )
+        found = Trained(Agent(**{name: part})).params
+        for path in [k for k, params in found.items() if not jax.tree.leaves(params)] or (
+            [] if found else [name]
+        ):
+            raise ValueError(
+                f"{path!r} has no parameters to train. Get its weights from Haiku modules or from "
+                "hk.get_parameter, or give it to the learner in fixed."
+            )
+    return Agent(**networks), Agent(**fixed)
+
+
+def call_loss(
+    loss: Callable[..., Any], networks: Agent, fixed: Agent, params: PyTree, key: Key, data: PyTree
+) -> tuple[jax.Array, tuple[PyTree, Metrics, PyTree]]:
+    """The loss at some weights, with the new function states, the metrics and the rows."""
+    # Copied apart, so that a network which is in both has no gradient as a fixed part.
+    nets, others = (jax.tree.map(lambda x: x, parts) for parts in (networks, fixed))
+    trained = Trained(nets)
+    trained.params = params
+    for name in [*vars(others), *others._unread, *others._traced]:
+        setattr(nets, name, getattr(others, name))
+    graph, nodes = walk([nets])
+    for i, node in enumerate(nodes):
+        if isinstance(node, Seeded):
+            node._key = jax.random.key_data(draws.fold_in(key, i))
+    before = [_held(node) for node in nodes]
+    with inside_loss(trained.parts):
+        result = loss(nets, data)
+    paths, stateful = component_paths(graph), set(map(id, trained.by_name.values()))
+    for i, (node, old) in enumerate(zip(nodes, before, strict=True)):
+        for name, new in _held(node).items():
+            may_change = name == "_key" or (name == "function_state" and id(node) in stateful)
+            if not may_change and not (name in old and _same(old[name], new)):
+                raise TraceError(
+                    f"The loss changed nets.{join(paths[i], name.lstrip('_'))}, which would be "
+                    "lost: a loss only reads. Make the change before or after the update."
+                )
+    value, metrics, rows = _parsed(result)
+    return value, (trained.function_state, metrics, rows)
+
+
+def _held(node: Component) -> dict[str, list[Any]]:
+    return {name: jax.tree.leaves(x) for name, x in node._traced.items()}
+
+
+def _same(first: list[Any], second: list[Any]) -> bool:
+    return len(first) == len(second) and all(map(operator.is_, first, second))
+
+
+def _parsed(result: Any) -> tuple[jax.Array, Metrics, PyTree]:
+    parts = result if isinstance(result, tuple) else (result,)
+    if not 1 <= len(parts) <= 3 or not isinstance((*parts, {})[1], Mapping):
+        raise TypeError(
+            "the loss function must return the loss, (loss, metrics) or (loss, metrics, rows), "
+            f"where metrics is a dict, got {tuple(type(part).__name__ for part in parts)}"
+        )
+    defaults: list[Any] = [None, {}, None]
+    loss, metrics, rows = [*parts, *defaults[len(parts) :]]
+    if not isinstance(loss, jax.Array | float) or not jnp.issubdtype(
+        jnp.result_type(loss), jnp.floating
+    ):
+        got = getattr(loss, "dtype", type(loss).__name__)
+        raise TypeError(f"the loss must be one float, computed with jax.numpy, got {got}")
+    if jnp.shape(loss) != ():
+        raise TypeError(
+            f"the loss must be a scalar, got shape {jnp.shape(loss)}. Take the mean over the rows."
+        )
+    means = {}
+    for name, value in metrics.items():
+        if name == "loss" and value is loss:
+            continue
+        if name in _RESERVED:
+            raise ValueError(f"the learner reports a metric {name!r} itself: rename yours")
+        try:
+            means[str(name)] = jnp.mean(jnp.asarray(value, float))
+        except (TypeError, ValueError):
+            raise TypeError(
+                f"the metric {name!r} must be a number or an array, got {type(value).__name__}"
+            ) from None
+    return jnp.asarray(loss), means, rows
+
+
+def noting_gradient(params: PyTree, note: Callable[[], object]) -> PyTree:
+    """The same weights. While a backward pass that reaches any is traced, ``note`` is called."""
+
+    @jax.custom_vjp
+    def identity(leaves: list[jax.Array]) -> list[jax.Array]:
+        return leaves
+
+    def backward(_: None, cotangents: list[Any]) -> tuple[list[Any]]:
+        if not all(isinstance(x, SymbolicZero) for x in cotangents):
+            note()
+        return (cotangents,)
+
+    identity.defvjp(lambda xs: ([x.value for x in xs], None), backward, symbolic_zeros=True)
+    leaves, structure = jax.tree.flatten(params)
+    return jax.tree.unflatten(structure, identity(leaves))

@@ -1,0 +1,93 @@
+"""CrossQ (Bhatt et al. 2024): SAC with batch normalisation in place of target networks."""
+
+import argparse
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+import optax
+
+import coaxlike
+from coaxlike import envs, ops, training
+from coaxlike.experience_replay import SimpleReplayBuffer
+from coaxlike.learners import Learner
+from coaxlike.policy_objectives import SoftPG
+from coaxlike.proba_dists import SquashedNormalDist
+from coaxlike.regularizers import Temperature
+from coaxlike.reward_tracing import NStep
+
+WARM_UP, DELAY = 500, 3
+
+
+def make(env, seed, learning_rate=2e-3, gamma=0.99, units=64):
+    def actor(S, is_training):
+        outputs = hk.nets.MLP([units, units, 2 * env.action_space.shape[0]])(S)
+        mu, logvar = jnp.split(outputs, 2, axis=1)
+        return {"mu": mu, "logvar": logvar}
+
+    def critic(S, A, is_training):
+        X = hk.BatchNorm(True, True, 0.99)(jnp.hstack([S, A]), is_training)
+        for _ in range(2):
+            X = hk.BatchNorm(True, True, 0.99)(jax.nn.relu(hk.Linear(2 * units)(X)), is_training)
+        return hk.Linear(1)(X).ravel()
+
+    dist = SquashedNormalDist(env.action_space, clip_logvar=(-20, 4))
+    pi = coaxlike.Policy(actor, env, proba_dist=dist, random_seed=seed)
+    qs = coaxlike.QEnsemble(critic, env, size=2, random_seed=pi.rng)
+    adam = optax.adam(learning_rate, b1=0.5)
+    temperature = Temperature(pi, optimizer=adam)
+    return coaxlike.Agent(
+        env=env,
+        pi=pi,
+        qs=qs,
+        actor=SoftPG(pi, qs, adam, temperature=temperature, train_temperature=True),
+        critic=Learner(critic_loss, {"qs": qs}, adam, fixed={"pi": pi, "alpha": temperature}),
+        tracer=NStep(n=1, gamma=gamma).allocate(env),
+        buffer=SimpleReplayBuffer(100_000, random_seed=seed).allocate(env),
+    )
+
+
+def critic_loss(nets, batch):
+    A_next, logP_next = nets.pi.act(batch.S_next)
+    # One pass for both halves, so that they are normalised by the same statistics.
+    S, A = jnp.vstack([batch.S, batch.S_next]), jnp.vstack([batch.A, A_next])
+    Q, Q_next = jnp.split(nets.qs.members(S, A), 2, axis=1)
+    G = ops.td_target(batch.Rn, batch.In, Q_next.min(axis=0) - nets.alpha.value * logP_next)
+    return 0.5 * jnp.square(G[None] - Q).mean(axis=1).sum(), {"value": Q}
+
+
+def learn(agent):
+    """As many updates of the critics as the delay, and then one of the actor."""
+    metrics = agent.repeat(lambda agent: agent.critic.update(agent.buffer.sample(256)), DELAY)
+    return metrics, agent.actor.update(agent.buffer.sample(256))
+
+
+def step(agent, t):
+    S = agent.env.observation
+    A, logP = agent.pi.act(S)
+    outcome = agent.env.step(A)
+    batch, valid = agent.tracer.step(S, A, logP, outcome)
+    agent.buffer.add(batch, where=valid)
+    is_due = (t >= WARM_UP) & (t % DELAY == 0)
+    # In a Python loop, repeat makes all of learn one dispatch.
+    return agent, (outcome, agent.when(is_due, lambda agent: agent.repeat(learn, 1)))
+
+
+def main(argv=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--env", default="Pendulum-v1")
+    parser.add_argument("--jax", action="store_true", help="use the JAX environment, and compile")
+    parser.add_argument("--steps", type=int, default=10_000)
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args(argv)
+
+    source = envs.make if args.jax else envs.from_gymnasium
+    env = source(args.env, num_envs=1, seed=args.seed)
+    result = training.run(step, make(env, args.seed), args.steps)
+    score = training.evaluate(result.agent.pi, args.env, seed=args.seed + 1_000).mean()
+    print(f"mean return over 100 episodes: {score:.1f}")
+    return score, result
+
+
+if __name__ == "__main__":
+    main()
