@@ -125,6 +125,17 @@ MAIN = [
         ),
     ),
     Row(
+        "sac_compiled",
+        "SAC, compiled",
+        RATE,
+        (
+            Entry("coaxlike", "sac_compiled", smoke={"steps": 5, "capacity": 1_000}),
+            Entry("coaxlike, with metrics", "sac_compiled", {"metrics": 1}, extra=True),
+            Entry("bare JAX", "sac_compiled_bare", must=0.8, smoke={"steps": 5, "capacity": 1_000}),
+        ),
+        note="Bare JAX stacks its critics too, and samples with replacement.",
+    ),
+    Row(
         "per",
         "Prioritised replay cycle, eager",
         "µs",

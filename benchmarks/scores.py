@@ -15,30 +15,46 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from coaxlike import training
-from docs.examples import dqn, ppo, sac, td3
+from docs.examples import crossq, dqn, droq, ppo, ppo_shared, pqn, sac, td3, tqc
 
 SEEDS = range(5)  # the examples were tuned on seeds from 100 up
-EXAMPLES = {"DQN": dqn, "PPO": ppo, "SAC": sac, "TD3": td3}
+EXAMPLES = {
+    "DQN": dqn,
+    "PQN": pqn,
+    "PPO": ppo,
+    "PPO, shared torso": ppo_shared,
+    "SAC": sac,
+    "TD3": td3,
+    "TQC": tqc,
+    "CrossQ": crossq,
+    "DroQ": droq,
+}
 
 
 class Task(NamedTuple):
     env: str
     agent: str
     steps: int
-    reference: str  # a single run of RL Baselines3 Zoo
+    reference: str = ""  # a single run of RL Baselines3 Zoo
     flags: str = "--jax"
 
     @property
     def name(self):
-        return f"{self.agent}-{self.env}"
+        return f"{self.agent.replace(', ', '-').replace(' ', '-')}-{self.env}"
 
 
 TASKS = [
     Task("CartPole-v1", "DQN", 50_000, "500"),
     Task("CartPole-v1", "PPO", 100_000, "500"),
+    Task("CartPole-v1", "PPO, shared torso", 100_000),
+    Task("CartPole-v1", "PQN", 500_000),
+    Task("Acrobot-v1", "PQN", 500_000),
     Task("Acrobot-v1", "DQN", 100_000, "-76.6", "--jax --learning-rate 1e-3 --gamma 0.99 --n 5"),
     Task("Pendulum-v1", "SAC", 20_000, "-157"),
     Task("Pendulum-v1", "TD3", 20_000, "-152"),
+    Task("Pendulum-v1", "TQC", 20_000),
+    Task("Pendulum-v1", "CrossQ", 10_000),
+    Task("Pendulum-v1", "DroQ", 10_000),
     Task("Pendulum-v1", "PPO", 100_000, "-172"),
     Task("LunarLander-v3", "PPO", 1_000_000, "242 (on v2)", "--gamma 0.999 --beta 0.01"),
 ]

@@ -144,10 +144,24 @@ def quantile_errors(
     """:func:`quantile_loss`, unchecked and with every gradient."""
     targets, predictions = target[..., None, :], prediction[..., :, None]
     error, tau = promoted(targets - predictions, fractions[..., None])
-    delta = jnp.asarray(delta, error.dtype)
-    smooth = huber_errors(targets, predictions, delta) / jnp.where(delta > 0, delta, 1)
-    size = jnp.where(delta > 0, smooth, error * jnp.sign(error))
-    return _over_pairs(_tilt(error, tau) * size)
+    return _over_pairs(_tilt(error, tau) * _smooth_abs(error, jnp.asarray(delta, error.dtype)))
+
+
+@jax.custom_jvp
+def _smooth_abs(x: jax.Array, delta: jax.Array) -> jax.Array:
+    """The Huber loss over ``delta``. Its slope is given, or each pair would keep several arrays."""
+    slope = _smooth_sign(x, delta)
+    return slope * (x - 0.5 * delta * slope)
+
+
+_smooth_abs.defjvps(
+    lambda dx, _, x, delta: _smooth_sign(x, delta) * dx,
+    lambda ddelta, _, x, delta: -0.5 * jnp.square(_smooth_sign(x, delta)) * ddelta,
+)
+
+
+def _smooth_sign(x: jax.Array, delta: jax.Array) -> jax.Array:
+    return jnp.where(delta > 0, jnp.clip(x / jnp.where(delta > 0, delta, 1), -1, 1), jnp.sign(x))
 
 
 def _tilt(error: Array, tau: Array) -> jax.Array:
@@ -178,6 +192,21 @@ def _expectiles(prediction: jax.Array, target: jax.Array, expectiles: jax.Array)
 @partial(jax.jit, static_argnums=1)
 def _truncate(Z: jax.Array, drop: int) -> jax.Array:
     *lead, members, count = Z.shape
-    pool = jnp.sort(as_floats(Z).reshape(*lead, members * count), axis=-1)
-    # NaN sorts last, so a critic that has diverged would be dropped unseen.
-    return jnp.where(jnp.isnan(pool[..., -1:]), jnp.nan, pool[..., : members * (count - drop)])
+    pool = as_floats(Z).reshape(*lead, members * count)
+    # Otherwise a critic that has diverged could be dropped unseen.
+    has_nan = jnp.isnan(pool).any(axis=-1, keepdims=True)
+    return jnp.where(has_nan, jnp.nan, _sorted(pool)[..., : members * (count - drop)])
+
+
+@jax.custom_jvp
+def _sorted(x: jax.Array) -> jax.Array:
+    """Sorts floats by their bits, since a CPU sorts integers four times as fast."""
+    bits = x.view(f"int{8 * x.dtype.itemsize}")
+
+    def in_order(bits: jax.Array) -> jax.Array:  # its own inverse
+        return jnp.where(bits < 0, bits ^ jnp.iinfo(bits.dtype).max, bits)
+
+    return in_order(jax.lax.sort(in_order(bits), is_stable=False)).view(x.dtype)
+
+
+_sorted.defjvps(lambda dx, _, x: jnp.take_along_axis(dx, jnp.argsort(x), axis=-1))

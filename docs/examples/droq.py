@@ -19,7 +19,7 @@ from coaxlike.td_learning import SoftClippedDoubleQLearning
 from coaxlike.value_losses import mse
 
 WARM_UP = 500
-UPDATES, DROPOUT = 20, 0.01
+UPDATES, DROPOUT = 10, 0.01  # the paper makes 20 updates a step
 
 
 def make(env, seed, learning_rate=1e-3, gamma=0.99, units=64):
@@ -54,13 +54,13 @@ def make(env, seed, learning_rate=1e-3, gamma=0.99, units=64):
 
 
 def update_critics(agent):
-    metrics = agent.critic.update(agent.buffer.sample(128))
+    metrics = agent.critic.update(agent.buffer.sample(64))
     agent.targets.soft_update(agent.qs, tau=0.005)
     return metrics
 
 
 def learn(agent):
-    return agent.repeat(update_critics, UPDATES), agent.actor.update(agent.buffer.sample(128))
+    return agent.repeat(update_critics, UPDATES), agent.actor.update(agent.buffer.sample(64))
 
 
 def step(agent, t):
