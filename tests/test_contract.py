@@ -104,6 +104,43 @@ def model_updater(seed):
     return ModelUpdater(model, SGD, regularizer=regularizers.EntropyRegularizer(model))
 
 
+def own_loss(nets, batch):
+    (dist_params, V), (_, V_next) = nets.model(batch.S), nets.target(batch.S_next)
+    errors = cl.ops.td_error(cl.ops.td_target(batch.Rn, nets.gamma * batch.In, V_next), V)
+    return (errors**2 - nets.pi.log_proba(dist_params, batch.A)).mean(), {"V": V}, errors
+
+
+def shared_torso(seed):
+    def func(S, is_training):
+        X = per_action(S, is_training)
+        return {"logits": X}, X.sum(axis=1)
+
+    model = cl.Network(func, BATCH.S, random_seed=seed)
+    fixed = {
+        "target": model.copy(),
+        "pi": cl.NetworkPolicy(model, DISCRETE, output=0),
+        "gamma": 1.0,
+    }
+    return cl.learners.Learner(own_loss, {"model": model}, optax.sgd(0.01), fixed=fixed)
+
+
+def redq(seed):
+    qs = cl.QEnsemble(per_action, DISCRETE, 3, random_seed=seed)
+    return td_learning.QLearning(qs, None, qs.copy(reduction=cl.reductions.Minimum(2)), SGD)
+
+
+def tqc(seed):
+    def func(S, A, is_training):
+        fractions = cl.ops.quantiles(len(S), 5)
+        return {"values": bins(S, A, False)["logits"], "quantile_fractions": fractions}
+
+    pi, reduction = actor_and_critics(seed)[0], cl.reductions.TruncatedQuantiles(1)
+    qs = cl.StochasticQEnsemble(func, BOX, 2, num_bins=5, reduction=reduction, random_seed=seed)
+    return objectives.SoftPG(
+        pi, qs, SGD, temperature=regularizers.Temperature(pi), train_temperature=True
+    )
+
+
 def add_and_sample(buffer):
     buffer.add(BATCH)
     return buffer.sample(3)
@@ -186,6 +223,9 @@ CASES = {
     ),
     "ClippedDoubleQLearning": Case(td3, update(BOX_BATCH), "target_noise.sigma"),
     "SoftClippedDoubleQLearning": Case(sac, update(BOX_BATCH), "temperature"),
+    "Learner": Case(shared_torso, update(), "fixed.gamma"),
+    "QEnsemble": Case(redq, update()),
+    "StochasticQEnsemble": Case(tqc, update(BOX_BATCH), "temperature.target_entropy"),
     "VanillaPG": Case(lambda s: objectives.VanillaPG(make_pi(s), SGD), ascend),
     "PPOClip": Case(lambda s: objectives.PPOClip(make_pi(s), SGD, epsilon=0), ascend, "epsilon"),
     "DeterministicPG": Case(lambda s: objectives.DeterministicPG(make_pi(s), make_q(s)), ascend),

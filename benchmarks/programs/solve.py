@@ -21,7 +21,7 @@ def setup(env="CartPole-v1", source="gymnasium", seed=0, units=64, max_steps=0):
         batch_size = rows // ppo.MINIBATCHES
     else:
         agent = sac.make(SOURCES[source](env, num_envs=1, seed=seed), seed, units=units)
-        step, rows, critics, warm_up, batch_size = sac.step, 1, agent.qs, sac.WARM_UP, 256
+        step, rows, critics, warm_up, batch_size = sac.step, 1, [agent.qs], sac.WARM_UP, 256
 
     def is_over(agent, metrics):
         jax.block_until_ready(agent.pi.params)

@@ -53,6 +53,7 @@ class Learner(Seeded):
             Adam at 1e-3.
         fixed: What the loss only reads, by name: target networks, other parts, arrays and numbers.
             They get no gradient and run in evaluation mode, even one that is also in ``networks``.
+            Numbers are traced, so a size belongs in the loss function itself.
         name: Goes before each metric's name, with a slash. By default, the loss function's name.
         axis_name: An axis of ``shard_map`` or ``vmap`` over which the data is spread. The step then
             follows the mean of the devices' losses.

@@ -6,8 +6,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
+from coaxlike._base.public import stored
 from coaxlike.approximators.reading import inside_loss
 from coaxlike.core.agent import Agent
 from coaxlike.core.component import Component
@@ -16,9 +18,21 @@ from coaxlike.core.paths import component_paths, join
 from coaxlike.core.seeding import Seeded
 from coaxlike.errors import TraceError
 from coaxlike.ops import draws
+from coaxlike.ops.arguments import is_integer
 from coaxlike.typing import Key, Metrics, PyTree
 
 _RESERVED = "loss", "grads_max", "grads_norm"
+
+
+@stored
+class FixedParts(Agent):
+    """Holds each real number as a float32, so that ``1`` or ``np.float64(1)`` compile nothing."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        was_float = getattr(self._traced.get(name), "dtype", None) == np.float32
+        if isinstance(value, float | np.floating) or (was_float and is_integer(value)):
+            value = np.array(value, np.float32)
+        super().__setattr__(name, value)
 
 
 class Trained:
@@ -86,7 +100,7 @@ def checked_parts(networks: Any, fixed: Any) -> tuple[Agent, Agent]:
                 f"{path!r} has no parameters to train. Get its weights from Haiku modules or from "
                 "hk.get_parameter, or give it to the learner in fixed."
             )
-    return Agent(**networks), Agent(**fixed)
+    return Agent(**networks), FixedParts(**fixed)
 
 
 def call_loss(

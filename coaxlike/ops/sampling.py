@@ -202,12 +202,12 @@ def _high_word(a: jax.Array, b: jax.Array) -> jax.Array:
     return a1 * b1 + (first >> 16) + (second >> 16)
 
 
-@partial(jax.jit, static_argnums=2)
 def small_subset(key: Key, population: int, n: int) -> jax.Array:
     """``n`` distinct numbers below a small static population, drawn with no loop."""
     return jnp.argsort(draws.bits(key, (population,), jnp.uint32))[:n]
 
 
+@partial(jax.jit, static_argnums=2)
 def sample_indices(key: Key, population: int | Array, n: int) -> jax.Array:
     """``n`` distinct int32 indices below ``population``, with every ordered choice equally likely.
 
