@@ -6,10 +6,11 @@ put the rest together.
 """
 
 import json
+import sys
 from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import jax
 import numpy as np
@@ -54,7 +55,11 @@ class HoldsContents(Component):
 
     def _export(self) -> dict[str, Any]:
         """The contents as numeric arrays, which may be views, or can be read only in blocks."""
-        return _Encoder().encode(self._contents())
+        return self._encoded(self._contents())
+
+    @staticmethod
+    def _encoded(contents: Contents) -> dict[str, Any]:
+        return _Encoder().encode(contents)
 
     def _import(self, arrays: Mapping[str, Any]) -> Contents:
         """:meth:`_restore` what :meth:`_export` gave. Call it on a shallow copy of a template."""
@@ -91,6 +96,15 @@ class _Stacked:
         return np.array(self.frames[block], self.dtype)
 
 
+def _named_tuple(module: str, name: str) -> type | None:
+    """The class of that name, such as a recurrent carry's. A file can't have anything imported."""
+    found: object = sys.modules.get(module)
+    for part in name.split("."):
+        found = getattr(found, "__dict__", {}).get(part)
+    is_one = isinstance(found, type) and issubclass(found, tuple) and hasattr(found, "_fields")
+    return cast(type, found) if is_one else None
+
+
 class _Encoder:
     def __init__(self) -> None:
         self.arrays: dict[str, Any] = {}
@@ -111,7 +125,10 @@ class _Encoder:
         if isinstance(node, np.ndarray) and is_numeric(node.dtype):
             self.arrays[name] = node
             return {"array": name}
-        if type(node) not in _CONTAINERS:
+        kind, label = type(node), {}
+        if _named_tuple(kind.__module__, kind.__qualname__) is kind:
+            kind, label = tuple, {"class": [kind.__module__, kind.__qualname__]}
+        if kind not in _CONTAINERS:
             raise TypeError(
                 f"cannot save {name}: expected arrays of numbers in tuples, lists and dicts, got "
                 f"{getattr(node, 'dtype', type(node).__name__)}"
@@ -121,7 +138,7 @@ class _Encoder:
             raise TypeError(f"cannot save {name}: expected str or int keys, got {list(node)}")
         step = ".{}" if type(node) is TransitionBatch else "[{!r}]"
         described = [(key, self.describe(item, name + step.format(key))) for key, item in items]
-        return {"container": _CONTAINERS[type(node)], "items": described}
+        return {"container": _CONTAINERS[kind], "items": described, **label}
 
     def pool(self, column: np.ndarray, name: str) -> str:
         """Save a column of frames as positions in a pool, and give the pool's name."""
@@ -156,6 +173,10 @@ class _Decoder:
             return self.arrays[described["array"]]
         kind = {label: kind for kind, label in _CONTAINERS.items()}[described["container"]]
         items = {key: self.build(item) for key, item in described["items"]}
+        if "class" in described:
+            if (named := _named_tuple(*described["class"])) is None:
+                raise ValueError(f"no named tuple {'.'.join(described['class'])} has been imported")
+            return tuple.__new__(named, items.values())
         if kind is TransitionBatch:
             return kind(**items)
         return kind(items if issubclass(kind, dict) else items.values())

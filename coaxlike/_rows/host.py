@@ -145,7 +145,7 @@ class HostRows:
         return {
             "rows": self._structure.unflatten(filled) if self.size else None,
             "count": np.array(self.count),
-            "generator": None if self.generator is None else _save_generator(self.generator),
+            "generator": None if self.generator is None else save_generator(self.generator),
         }
 
     def check_fits(self, contents: Contents) -> None:
@@ -164,7 +164,7 @@ class HostRows:
         self = cls(capacity)
         self.count = int(contents["count"])
         if contents["generator"] is not None:
-            self.generator = _load_generator(contents["generator"])
+            self.generator = load_generator(contents["generator"])
         if contents["rows"] is None and self.count == 0:
             return self
         leaves, structure = jax.tree.flatten(without_idx(contents["rows"]))
@@ -189,14 +189,14 @@ def _form(column: np.ndarray) -> tuple[tuple[int, ...], np.dtype]:
     return (1, *column[0].shape), np.result_type(*{frame.dtype for frame in column})
 
 
-def _save_generator(generator: np.random.Generator) -> np.ndarray:
+def save_generator(generator: np.random.Generator) -> np.ndarray:
     """PCG64's state and increment, each as a high and a low word, and its spare 32 bits."""
     saved: Any = generator.bit_generator.state
     words = *divmod(saved["state"]["state"], 2**64), *divmod(saved["state"]["inc"], 2**64)
     return np.array([*words, saved["has_uint32"], saved["uinteger"]], np.uint64)
 
 
-def _load_generator(words: np.ndarray) -> np.random.Generator:
+def load_generator(words: np.ndarray) -> np.random.Generator:
     state_high, state_low, inc_high, inc_low, has_spare, spare = words.tolist()
     bits = np.random.PCG64(0)
     bits.state = {

@@ -9,6 +9,7 @@ from coaxlike.envs.gymnasium_env import from_gymnasium
 from coaxlike.envs.gymnax_env import from_gymnax
 from coaxlike.envs.outcome import Outcome
 from coaxlike.envs.registration import register_environments
+from coaxlike.envs.stacking import stack_frames
 
 __all__ = [
     "ConnectFourEnv",
@@ -18,6 +19,7 @@ __all__ = [
     "from_gymnasium",
     "from_gymnax",
     "make",
+    "stack_frames",
 ]
 
 register_environments()

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from coaxlike.envs.base import VectorEnv
+from coaxlike.envs.bit_flipping import BitFlipping
 from coaxlike.envs.classic_control import Acrobot, CartPole, MountainCar, Pendulum
 from coaxlike.envs.dynamics import Dynamics
 from coaxlike.envs.frozen_lake import FrozenLake
@@ -15,6 +16,7 @@ from coaxlike.typing import Seed
 
 _CATALOGUE: dict[str, tuple[Callable[..., Dynamics], int]] = {  # with Gymnasium's time limits
     "Acrobot-v1": (Acrobot, 500),
+    "BitFlipping-v0": (BitFlipping, 0),  # it sets its own
     "CartPole-v1": (CartPole, 500),
     "FrozenLake-v1": (FrozenLake, 100),
     "FrozenLakeNonSlippery-v0": (partial(FrozenLake, is_slippery=False), 20),
@@ -47,6 +49,9 @@ def make(
     MountainCar-v0           ``goal_velocity``
     Pendulum-v1              ``g``
     ======================== ==================================================================
+
+    ``BitFlipping-v0``, with the option ``num_bits``, is a task with goals, for
+    :class:`~coaxlike.experience_replay.Hindsight`.
 
     Args:
         env: One of the ids above, or your own :class:`Dynamics`. The result holds the rules as its
@@ -88,4 +93,5 @@ def _look_up(name: str, options: dict[str, Any]) -> tuple[Dynamics, int | None]:
     known = list(inspect.signature(build).parameters)
     if unknown := set(options) - set(known):
         raise TypeError(f"{name} has no option {min(unknown)!r}; its options are {known}")
-    return build(**options), limit
+    dynamics = build(**options)
+    return dynamics, limit or dynamics.max_episode_steps

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 
 from coaxlike.typing import Array, Batch
@@ -43,7 +42,7 @@ class Outcome(NamedTuple):
         return self.terminated | self.truncated
 
 
-def episode_starts(lengths: Array, sees_lengths: jax.Array) -> tuple[Array, jax.Array]:
+def episode_starts(lengths: Array, sees_lengths: Array) -> tuple[Array, Array]:
     """Which steps say that they start an episode, and whether that can be believed by now.
 
     An ``Outcome`` made by hand may hold anything as its ``episode_length``, such as ones.

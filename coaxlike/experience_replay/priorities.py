@@ -8,12 +8,14 @@ The shards of a buffer lie one after another along each level's first axis.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from coaxlike._base.hosts import on_host
 from coaxlike._rows.contents import Contents
+from coaxlike.typing import Array
 
 # Within these, a held row can always be drawn, and a total of 2**29 is finite in float32.
 _LEAST, _MOST = 1e-30, 1e28
@@ -24,6 +26,13 @@ class Tree(NamedTuple):
     sums: list[Any]  # bottom first: sums[0] holds the priorities
     minima: list[Any]  # least positive priorities or 0, in the shapes of sums[1:], if they are kept
     largest: Any  # for each shard, the largest abs_adv so far, or -1
+
+
+class Seen(NamedTuple):
+    """A tree in which some slots count as empty."""
+
+    top: Array
+    rows: Callable[[int, Array], Array]  # of some nodes, from the level's index in sums[:-1]
 
 
 class Priorities:
@@ -79,16 +88,18 @@ class Priorities:
     def num_levels(self) -> int:
         return len(self.tree.sums)
 
-    def draw(self, uniforms: Any, beta: Any) -> tuple[Any, Any]:
+    def draw(self, uniforms: Any, beta: Any, seen: Seen | None = None) -> tuple[Any, Any]:
         """Slots in proportion to their priorities, and their importance weights.
 
         ``uniforms`` has shape ``(num_levels, n)``. With a number of its own for each level, a small
-        priority is not lost in the rounding of a large total.
+        priority is not lost in the rounding of a large total. ``seen`` gives the rows to draw by,
+        in the place of the tree's own.
         """
         tree = self.tree
-        slots, drawn = self._pick(tree.sums[-1], uniforms[0])
+        slots, drawn = self._pick(tree.sums[-1] if seen is None else seen.top, uniforms[0])
         for k, level in enumerate(tree.sums[-2::-1], start=1):
-            children, drawn = self._pick(self._rows(level, slots), uniforms[k])
+            rows = self._rows(level, slots) if seen is None else seen.rows(-k, slots)
+            children, drawn = self._pick(rows, uniforms[k])
             slots = slots * self.fan_out + children
         top = [tree.sums[0], *tree.minima][-1]
         least = self._minima(top) if self.keeps_minima else drawn.min()

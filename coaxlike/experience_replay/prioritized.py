@@ -28,7 +28,7 @@ _EMPTY = "cannot sample from an empty buffer: add rows first"
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
-class _NotNegative(Number):
+class NotNegative(Number):
     def __init__(self) -> None:
         super().__init__(0)
 
@@ -39,7 +39,7 @@ class _NotNegative(Number):
             raise TypeError(*error.args) from None  # as in coax
 
 
-class _InEveryPriority(_NotNegative):
+class InEveryPriority(NotNegative):
     """A number that, when it is assigned, changes the priorities of the rows already held."""
 
     def __set__(self, buffer: Any, value: Any) -> None:
@@ -85,9 +85,9 @@ class PrioritizedReplayBuffer(ReplayBuffer):
     >>> buffer.update(batch.idx, [0.5, 0.5, 0.5])
     """
 
-    alpha = _InEveryPriority()
-    beta = _NotNegative()
-    epsilon = _InEveryPriority()
+    alpha = InEveryPriority()
+    beta = NotNegative()
+    epsilon = InEveryPriority()
 
     _holders = ("_rows", "_priorities")
     _priorities: Any  # HostPriorities or DevicePriorities
@@ -144,7 +144,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         where = self._checked_mask(transition_batch, where)
         on_host = self._uses_host("add")
         if Adv is not None:
-            Adv = _magnitudes(Adv, transition_batch.batch_size, where)
+            Adv = magnitudes_of(Adv, transition_batch.batch_size, where)
         if not on_host:
             return self._add(unshared(without_idx(transition_batch)), unshared(where), Adv)
         with Uninterrupted():
@@ -208,8 +208,8 @@ class PrioritizedReplayBuffer(ReplayBuffer):
                 JAX transform nothing can be raised, and such rows are passed over instead.
         """
         on_host, rows = self._uses_host("update"), self._rows
-        idx = _row_numbers(idx)
-        abs_adv = _magnitudes(Adv, len(idx), None)
+        idx = row_numbers(idx)
+        abs_adv = magnitudes_of(Adv, len(idx), None)
         require(rows.has_given(idx), ValueError, "no row was ever added with idx {got}", idx)
         if not on_host:
             return self._update(idx.astype(np.int32), abs_adv)
@@ -244,7 +244,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
             self._priorities.tree = jax.device_put(self._priorities.tree, sharding)
 
 
-def _row_numbers(idx: Any) -> Any:
+def row_numbers(idx: Any) -> Any:
     idx = on_host_unless_traced(idx, "idx")
     if idx.dtype.kind not in "iu" and idx.size:
         raise TypeError(f"idx must hold integers, got {idx.dtype}")
@@ -253,14 +253,15 @@ def _row_numbers(idx: Any) -> Any:
     return idx.reshape(-1).astype(np.int64 if type(idx) is np.ndarray else np.int32)
 
 
-def _magnitudes(Adv: Any, num_rows: int, where: Array | None) -> Any:
+def magnitudes_of(Adv: Any, num_rows: int, where: Array | None, name: str = "Adv") -> Any:
     """``|Adv|`` as a new array. It is checked here, since an overwrite in place can't be undone."""
-    Adv = for_each_row(on_host_unless_traced(Adv, "Adv"), num_rows, "Adv")
+    Adv = for_each_row(on_host_unless_traced(Adv, name), num_rows, name)
     if Adv.dtype.kind == "c":
-        raise TypeError(f"Adv must hold real numbers, got {Adv.dtype}")
+        raise TypeError(f"{name} must hold real numbers, got {Adv.dtype}")
     if type(Adv) is not np.ndarray:  # no gradient reaches a priority
         Adv = jax.lax.stop_gradient(Adv).astype(np.float32)
     magnitudes = abs(Adv.astype(np.float64) if type(Adv) is np.ndarray else Adv)
     ok = magnitudes <= _FLOAT32_MAX
-    require(ok if where is None else ok | ~where, ValueError, "Adv must be finite, got {got}", Adv)
+    message = name + " must be finite, got {got}"
+    require(ok if where is None else ok | ~where, ValueError, message, Adv)
     return magnitudes

@@ -1,0 +1,221 @@
+"""The steps of many environments in time order: what the host's and the device's stores share.
+
+Each environment has three rings, and each column holds its rings one environment after another.
+
+- ``steps`` has a slot for each step. Its ``mark`` is four times the step's *age*, its place in its
+  episode, plus the flags of an ending.
+- ``S`` has a slot for each observation. A step's ``S`` lies at its ``place`` and its ``S_next`` in
+  the slot after, so an episode takes one slot more than it has steps.
+- ``extras`` has a slot for each step whose number is a multiple of ``extras_period``.
+"""
+
+import math
+from functools import reduce
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from coaxlike._rows import ring
+from coaxlike._rows.in_place import rows_at
+from coaxlike.envs.outcome import episode_starts
+from coaxlike.ops.windows import frame_places, namespace, where_rows, wrapped
+from coaxlike.typing import Array, Batch
+
+# Checkpoints hold these numbers.
+TERMINATED, TRUNCATED, ENDED, AGE_SHIFT = 1, 2, 3, 2
+
+LARGEST_CAPACITY = 2**28  # so that a mark fits an int32
+_LARGE = 1024  # bytes of an observation, from which the room for final ones is rationed
+_STEPS_TO_A_FINAL = 16
+
+Columns = dict[str, Batch]
+
+
+class Layout(NamedTuple):
+    """The sizes of one environment's rings. ``num_envs`` counts those of all devices."""
+
+    num_envs: int
+    steps: int
+    observations: int
+    extras_period: int
+
+    def ring_sizes(self) -> dict[str, int]:
+        extras = self.steps // self.extras_period
+        return {"S": self.observations, "steps": self.steps, "extras": extras}
+
+
+def layout_for(capacity: int, num_envs: int, S: Batch, extras_period: int) -> Layout:
+    steps = capacity // (num_envs * extras_period) * extras_period
+    if not steps:
+        raise ValueError(
+            f"capacity must be at least {num_envs * extras_period}, to hold {extras_period} of the "
+            f"steps of each of {num_envs} environments, got {capacity}"
+        )
+    size = sum(math.prod(x.shape[1:]) * x.dtype.itemsize for x in jax.tree.leaves(S))
+    finals = steps if size < _LARGE else min(steps // _STEPS_TO_A_FINAL + 2, steps)
+    return Layout(num_envs, steps, steps + finals, extras_period)
+
+
+def example_columns(S: Batch, A: Batch, extras: Batch) -> Columns:
+    """Columns of no rows, for batches like these."""
+    real, whole = np.zeros(0, np.float32), np.zeros(0, np.int32)
+    steps = {"A": A, "logP": real, "R": real, "place": whole, "mark": whole}
+    columns = {"S": S, "steps": steps, "extras": extras}
+    return jax.tree.map(lambda x: np.zeros((0, *x.shape[1:]), x.dtype), columns)
+
+
+def new_heads(layout: Layout, S: Batch) -> Columns:
+    """For each environment: how far its rings are filled, and what is known of its newest step."""
+    n = layout.num_envs
+    numbers = {"count": 0, "size": 0, "length": 0, "mark": TRUNCATED}
+    numbers["place"] = layout.observations - 1  # that of S_next
+    return {
+        **{name: np.full(n, value, np.int32) for name, value in numbers.items()},
+        **{name: np.zeros(n, bool) for name in ("is_cut", "sees_lengths")},
+        "S_next": jax.tree.map(lambda x: np.zeros((n, *x.shape[1:]), x.dtype), S),
+    }
+
+
+def marks_of(ages: Array, terminated: Array, truncated: Array) -> Array:
+    flags = TERMINATED * terminated.astype(np.int32) + TRUNCATED * truncated.astype(np.int32)
+    return (ages.clip(max=LARGEST_CAPACITY) << AGE_SHIFT) + flags
+
+
+class Step(NamedTuple):
+    """One step of every environment."""
+
+    S: Batch
+    A: Batch
+    logP: Array
+    R: Array
+    S_next: Batch
+    terminated: Array
+    truncated: Array
+    valid: Array
+    episode_length: Array
+    extras: Batch
+
+
+class Timeline(NamedTuple):
+    """The rings in sight, in NumPy or JAX arrays."""
+
+    layout: Layout
+    heads: Columns
+    columns: Columns
+
+    def slots(self, envs: Array, numbers: Array) -> Array:
+        return envs * self.layout.steps + numbers % self.layout.steps
+
+    def idx(self, envs: Array, numbers: Array) -> Array:
+        return numbers * self.layout.num_envs + envs
+
+    def located(self, idx: Array) -> tuple[Array, Array]:
+        """The environments and step numbers that :meth:`idx` was given."""
+        envs = (idx % self.layout.num_envs).clip(max=len(self.heads["count"]) - 1)
+        return envs, idx // self.layout.num_envs
+
+    def holds(self, envs: Array, numbers: Array) -> Array:
+        num_envs, steps, *_ = self.layout
+        count, size = self.heads["count"][envs], self.heads["size"][envs]
+        return ring.is_held(numbers, count, size, ring.period_of(num_envs * steps) // num_envs)
+
+    def steps(self, name: str, slots: Array) -> Batch:
+        return _take(self.columns["steps"][name], slots)
+
+    def extras(self, slots: Array) -> Batch:
+        period = self.layout.extras_period
+        return _take(self.columns["extras"], slots if period == 1 else slots // period)
+
+    def observations(
+        self, envs: Array, places: Array, ages: Array, num_frames: int | None
+    ) -> Batch:
+        """The observations at some places, or the tuples of frames that end there."""
+        size = self.layout.observations
+        places_back = frame_places(wrapped(places, size), ages, num_frames or 1, size)
+        frames = tuple(_take(self.columns["S"], envs * size + x) for x in places_back)
+        return frames if num_frames else frames[0]
+
+    def added(self, step: Step) -> "Timeline":
+        """The timeline after a step. NumPy columns are overwritten."""
+        (num_envs, length, room, period), heads, valid = self.layout, self.heads, step.valid
+        xp, count = namespace(heads["count"]), heads["count"]
+        envs = np.arange(len(count), dtype=np.int32)
+        is_cut, sees_lengths = _was_cut(heads, step)
+        starts = is_cut | (heads["mark"] & ENDED > 0)
+        ages = xp.where(starts, 0, (heads["mark"] >> AGE_SHIFT) + 1)
+        mark = marks_of(ages, step.terminated, step.truncated)
+        place = wrapped(heads["place"] + starts.astype(np.int32), room)
+        place_next, slots = wrapped(place + 1, room), self.slots(envs, count)
+
+        steps = self.columns["steps"]
+        marks = _put(steps["mark"], self.slots(envs, count - 1), heads["mark"] | TRUNCATED, is_cut)
+        rows = {"A": step.A, "logP": step.logP, "R": step.R, "place": place, "mark": mark}
+        S = _put(self.columns["S"], envs * room + place, step.S, valid)
+        keeps_extras = valid & (count % period == 0)
+        columns = {
+            "S": _put(S, envs * room + place_next, step.S_next, valid),
+            "steps": _put({**steps, "mark": marks}, slots, rows, valid),
+            "extras": _put(self.columns["extras"], slots // period, step.extras, keeps_extras),
+        }
+        # The count wraps before an idx would overflow.
+        one = np.int32(num_envs)
+        moved = {
+            "count": ring.advance(count * num_envs, one, num_envs * length) // num_envs,
+            "size": xp.minimum(heads["size"] + 1, length),
+            "length": step.episode_length,
+            "mark": mark,
+            "place": place_next,
+            "is_cut": xp.zeros_like(valid),
+            "sees_lengths": sees_lengths,
+            "S_next": step.S_next,
+        }
+        if room < 2 * length:
+            moved["size"] -= Timeline(self.layout, moved, columns)._num_spoilt(envs, starts)
+        return Timeline(self.layout, where_rows(valid, moved, heads), columns)
+
+    def _num_spoilt(self, envs: np.ndarray, starts: Array) -> Array:
+        """How many of the oldest steps have lost their observation to the newest step's."""
+        count, size, newest = (self.heads[name] for name in ("count", "size", "place"))
+
+        def is_spoilt(k: int) -> Array:
+            place = self.steps("place", self.slots(envs, count - size + k))
+            behind = (newest - place) % self.layout.observations
+            return ((behind <= starts.astype(np.int32)) & (k < size - 1)).astype(np.int32)
+
+        return is_spoilt(0) + is_spoilt(1)
+
+
+def _was_cut(heads: Columns, step: Step) -> tuple[Array, Array]:
+    """Whether a step does not go on from a running episode's newest, and ``sees_lengths``.
+
+    Observations alone can't tell: a normaliser gives one state two values, and a reset may lead to
+    the very state that it left.
+    """
+    pairs = zip(jax.tree.leaves(heads["S_next"]), jax.tree.leaves(step.S), strict=True)
+    jumps = reduce(
+        lambda a, b: a | b, ((end != S).any(axis=tuple(range(1, S.ndim))) for end, S in pairs)
+    )
+    is_first, sees_lengths = episode_starts(step.episode_length, heads["sees_lengths"])
+    skips = step.episode_length != heads["length"] + 1
+    is_new = heads["is_cut"] | (is_first & sees_lengths) | (skips & jumps)
+    return is_new & step.valid & (heads["mark"] & ENDED == 0), sees_lengths
+
+
+def _take(columns: Batch, slots: Array) -> Batch:
+    return jax.tree.map(
+        lambda x: x.take(slots, 0) if isinstance(x, np.ndarray) else rows_at(x, jnp.asarray(slots)),
+        columns,
+    )
+
+
+def _put(columns: Batch, slots: Array, rows: Batch, where: Array) -> Batch:
+    def put(column: Array, values: Array) -> Array:
+        if isinstance(column, np.ndarray):
+            column[slots[where]] = values[where]
+            return column
+        target = column.at[jnp.where(where, slots, len(column))]
+        return target.set(values, mode="drop", wrap_negative_indices=False)
+
+    return jax.tree.map(put, columns, rows)

@@ -1,0 +1,78 @@
+"""Gives an agent on JAX environments its last few observations at once."""
+
+from gymnasium.spaces import Tuple
+
+from coaxlike._base.public import stored
+from coaxlike.core.fields import State
+from coaxlike.core.methods import compiled
+from coaxlike.envs.base import VectorEnv
+from coaxlike.envs.outcome import Outcome
+from coaxlike.ops.arguments import as_count
+from coaxlike.ops.windows import where_rows
+from coaxlike.typing import Batch, Seed
+
+
+def stack_frames(env: VectorEnv, num_frames: int) -> VectorEnv:
+    """JAX environments whose observation is a tuple of the last frames, oldest first.
+
+    The stacks are those that :class:`~coaxlike.wrappers.FrameStacking` gives for Gymnasium: an
+    episode's first frame fills the tuple, and its last ``S_next`` ends with the final observation.
+
+    Args:
+        env: JAX environments, which the result takes over as its attribute ``env``.
+        num_frames: The length of the tuple.
+
+    >>> from coaxlike.envs import make
+    >>> env = stack_frames(make("FrozenLakeNonSlippery-v0"), num_frames=3)
+    >>> [frame.item() for frame in env.step([2]).S_next]
+    [0, 0, 1]
+    """
+    if not isinstance(env, VectorEnv) or env._on_host:
+        raise TypeError(
+            f"env must be JAX environments, as from coaxlike.envs.make, got {env!r}. Wrap "
+            "Gymnasium's in coaxlike.wrappers.FrameStacking."
+        )
+    return StackedEnv(env, as_count(num_frames, "num_frames"))
+
+
+@stored
+class StackedEnv(VectorEnv):
+    """What :func:`stack_frames` returns."""
+
+    _earlier = State(per_device=True)  # all frames but the newest
+
+    def __init__(self, env: VectorEnv, num_frames: int) -> None:
+        self.env, self.num_frames = env, num_frames
+        self.observation_space = Tuple([env.observation_space] * num_frames)
+        self.action_space, self.max_episode_steps = env.action_space, env.max_episode_steps
+        self._cut_episodes()
+
+    @property
+    def num_envs(self) -> int:
+        return self.env.num_envs
+
+    @property
+    def observation(self) -> Batch:
+        return (*self._earlier, self.env.observation)
+
+    @compiled
+    def step(self, A: Batch) -> Outcome:
+        earlier = self.observation[1:]
+        outcome = self.env.step(A)
+        first = (self.env.observation,) * len(earlier)
+        self._earlier = where_rows(outcome.done | ~outcome.valid, first, earlier)
+        return outcome._replace(S_next=(*earlier, outcome.S_next))
+
+    def reset(self, seed: Seed = None) -> Batch:
+        self.env.reset(seed)
+        self._cut_episodes()
+        return self.observation
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _cut_episodes(self) -> None:
+        self._earlier = (self.env.observation,) * (self.num_frames - 1)
+
+    def __repr__(self) -> str:
+        return f"stack_frames({self.env!r}, {self.num_frames})"

@@ -1,0 +1,143 @@
+"""Replays steps as if their goal had been one that was reached."""
+
+from collections.abc import Callable, Mapping
+
+import jax
+import numpy as np
+
+from coaxlike._rows.timeline import AGE_SHIFT, Timeline
+from coaxlike.core.component import Component
+from coaxlike.core.fields import Number
+from coaxlike.experience_replay.starts import Drawn, Luck
+from coaxlike.ops.windows import namespace, steps_left, where_rows
+from coaxlike.typing import Array, Batch, Scalar
+
+GoalFunction = Callable[[Batch, Batch, Batch], Array]
+
+_STRATEGIES = "future", "final", "episode"
+_ACHIEVED, _DESIRED = "achieved_goal", "desired_goal"
+
+
+class Hindsight(Component):
+    """Says how :meth:`SequenceBuffer.sample` gives rows other goals (Andrychowicz et al. 2017).
+
+    Observations must be dicts with the keys ``achieved_goal`` and ``desired_goal``. A row's new
+    goal is what some step of its episode achieved, and so comes from that step's ``S_next``.
+
+    Both functions take ``(achieved_goal, desired_goal, info)``, as those of Gymnasium's goal
+    environments do, and give a value for each row. ``info`` holds the steps' extras, or is an empty
+    dict. For a buffer on the device they must be JAX functions.
+
+    Args:
+        compute_reward: Gives the reward of a step that ends at ``achieved_goal``.
+        compute_terminated: Gives whether the goal ends the episode there. Pass ``None`` if reaching
+            a goal ends nothing. A step that terminated for another reason does so under any goal.
+        strategy: The step that gives the goal: this or any later one (``"future"``), the last
+            (``"final"``), or any (``"episode"``). Only the steps that the buffer holds count.
+        probability: The chance that a row gets a new goal. The paper's ``k`` is ``k / (k + 1)``.
+
+    >>> from coaxlike.envs import make
+    >>> rules = make("BitFlipping-v0").dynamics
+    >>> Hindsight(rules.compute_reward, rules.compute_terminated, strategy="final")
+    Hindsight(probability=0.8)
+    """
+
+    probability = Number(0, 1)
+
+    def __init__(
+        self,
+        compute_reward: GoalFunction,
+        compute_terminated: GoalFunction | None,
+        *,
+        strategy: str = "future",
+        probability: Scalar = 0.8,
+    ) -> None:
+        if not callable(compute_reward):
+            raise TypeError(f"compute_reward must be a function, got {compute_reward!r}")
+        if not (compute_terminated is None or callable(compute_terminated)):
+            raise TypeError(
+                f"compute_terminated must be a function or None, got {compute_terminated!r}"
+            )
+        self.compute_reward, self.compute_terminated = compute_reward, compute_terminated
+        self.strategy, self.probability = strategy, probability
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name == "strategy" and value not in _STRATEGIES:
+            raise ValueError(f"strategy must be one of {_STRATEGIES}, got {value!r}")
+        super().__setattr__(name, value)
+
+    def _relabel(
+        self,
+        timeline: Timeline,
+        drawn: Drawn,
+        luck: Luck,
+        slots: Array,
+        R: Array,
+        terminated: Array,
+    ) -> tuple[tuple[Array, Batch], Array, Array]:
+        """Which rows get which goals, and the rewards and terminations of their steps then."""
+        xp, envs = namespace(slots), drawn.envs
+        source = timeline.slots(envs, drawn.numbers + self._distances(timeline, drawn, luck))
+        goals = _goals_after(timeline, envs, source)[_ACHIEVED]
+        is_new = luck.uniform(envs.shape) < self.probability
+
+        def for_each_step(tree: Batch) -> Batch:
+            return jax.tree.map(lambda x: xp.concatenate([x] * len(slots)), tree)
+
+        rows = slots.reshape(-1)
+        after = _goals_after(timeline, for_each_step(envs), rows)
+        info = timeline.extras(rows) if timeline.layout.extras_period == 1 else None
+
+        def judged(name: str, desired: Batch, dtype: type) -> Array:
+            values = getattr(self, name)(after[_ACHIEVED], desired, {} if info is None else info)
+            if np.shape(values) != rows.shape:
+                raise ValueError(
+                    f"{name} must give a value for each row, in shape {rows.shape}, got "
+                    f"{np.shape(values)}"
+                )
+            return xp.asarray(values).astype(dtype).reshape(slots.shape)
+
+        R = xp.where(is_new[None], judged("compute_reward", for_each_step(goals), np.float32), R)
+        if self.compute_terminated is not None:
+            anyway = terminated & ~judged("compute_terminated", after[_DESIRED], bool)
+            now = anyway | judged("compute_terminated", for_each_step(goals), bool)
+            terminated = xp.where(is_new[None], now, terminated)
+        return (is_new, goals), R, terminated
+
+    def _distances(self, timeline: Timeline, drawn: Drawn, luck: Luck) -> Array:
+        """How far from each drawn step lies the one that gives its goal."""
+        envs, numbers = drawn.envs[None], drawn.numbers[None]
+        count, size = (timeline.heads[name][drawn.envs] for name in ("count", "size"))
+
+        def age_after(distances: Array) -> Array:
+            return timeline.steps("mark", timeline.slots(envs, numbers + distances)) >> AGE_SHIFT
+
+        to_head = (count - 1 - drawn.numbers).clip(min=0)
+        ahead = steps_left(age_after, to_head, timeline.layout.steps)
+        if self.strategy == "final":
+            return ahead
+        if self.strategy == "future":
+            return luck.below(ahead + 1)
+        behind = namespace(ahead).minimum(age_after(numbers * 0)[0], size - 1 - to_head).clip(min=0)
+        return luck.below(behind + ahead + 1) - behind
+
+
+def _goals_after(timeline: Timeline, envs: Array, slots: Array) -> dict[str, Batch]:
+    """The achieved and desired goals in the ``S_next`` of some steps."""
+    S = timeline.columns["S"]
+    if not (isinstance(S, Mapping) and _ACHIEVED in S and _DESIRED in S):
+        raise TypeError(
+            f"hindsight needs observations that are dicts with the keys {_ACHIEVED!r} and "
+            f"{_DESIRED!r}, got {jax.tree.structure(S)}"
+        )
+    goals = timeline._replace(columns={"S": {key: S[key] for key in (_ACHIEVED, _DESIRED)}})
+    return goals.observations(envs, timeline.steps("place", slots) + 1, slots * 0, None)
+
+
+def with_goals(S: Batch, goals: tuple[Array, Batch]) -> Batch:
+    """Observations, or tuples of frames, in which some rows have new goals."""
+    if isinstance(S, tuple):
+        return tuple(with_goals(frame, goals) for frame in S)
+    is_new, new = goals
+    new = jax.tree.map(lambda x, old: x.astype(old.dtype), new, S[_DESIRED])
+    return type(S)({**S, _DESIRED: where_rows(is_new, new, S[_DESIRED])})

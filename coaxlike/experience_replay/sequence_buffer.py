@@ -1,0 +1,281 @@
+"""One time-ordered replay, from which sequences, transitions, frames and goals are drawn."""
+
+from collections.abc import Callable
+from typing import Self, TypeVar
+
+import numpy as np
+
+from coaxlike._base.checks import require
+from coaxlike._base.transitions import TransitionBatch, unshared
+from coaxlike._rows.allocation import as_size, no_rows
+from coaxlike._rows.timeline import LARGEST_CAPACITY, Timeline, layout_for
+from coaxlike._rows.timeline_steps import allocated_columns, as_step
+from coaxlike._rows.timeline_stores import DeviceTimeline, HostTimeline
+from coaxlike.core.methods import compiled
+from coaxlike.envs.outcome import Outcome
+from coaxlike.experience_replay.hindsight import Hindsight
+from coaxlike.experience_replay.prioritized import magnitudes_of, row_numbers
+from coaxlike.experience_replay.sequence_storage import SequenceStorage
+from coaxlike.experience_replay.sequences import Sequences, read_sequences
+from coaxlike.experience_replay.starts import DeviceLuck, Drawn, HostLuck, Luck, draw_starts
+from coaxlike.experience_replay.transitions import read_transitions
+from coaxlike.ops.arguments import as_count, checked_number
+from coaxlike.ops.windows import whole_windows
+from coaxlike.typing import Array, ArrayLike, Batch, HasSpaces, Scalar, Seed
+
+T = TypeVar("T")
+
+_TOO_FEW = "too few steps to sample: none of the {{got}} held starts a whole window of {}"
+
+
+class SequenceBuffer(SequenceStorage):
+    """Keeps the newest steps of a batch of environments in time order, each observation once.
+
+    What is drawn is decided when sampling: sequences or n-step transitions, stacked frames, and
+    hindsight goals. Draws are with replacement. The steps are NumPy arrays on the host, until
+    :meth:`allocate` puts them on the device.
+
+    Args:
+        capacity: The most steps to hold. Each environment has ``capacity // num_envs`` of them.
+            Observations of 1 KB or more have room for a final one in every 16 steps, so shorter
+            episodes leave fewer steps held.
+        random_seed: An integer or a JAX key that fixes the samples.
+        alpha: How much priorities count, as in :class:`PrioritizedReplayBuffer`. By default there
+            are none, and sampling is uniform. A new step gets the largest priority so far.
+        beta: How much the weights ``W`` correct for priorities. The largest in a batch is 1.
+        epsilon: Keeps a step whose priority is 0 within reach.
+        num_frames: Says that observations come as tuples of so many frames. Only the newest of
+            each is stored, and samples have the tuples again.
+        extras_period: Keeps the extras of only one step in so many, to serve as the first step of
+            a window.
+
+    >>> from coaxlike.envs import make
+    >>> env, A = make("CartPole-v1", num_envs=2, seed=0), np.array([0, 1])
+    >>> buffer = SequenceBuffer(capacity=100, random_seed=0)
+    >>> for _ in range(5):
+    ...     buffer.add(env.observation, A, env.step(A))
+    >>> buffer.size, buffer.sample_sequences(8, length=3).S.shape, buffer.sample(8, n=2).S.shape
+    (10, (3, 8, 4), (8, 4))
+    """
+
+    def __init__(
+        self,
+        capacity: int,
+        random_seed: Seed = None,
+        *,
+        alpha: Scalar | None = None,
+        beta: Scalar = 1.0,
+        epsilon: Scalar = 1e-4,
+        num_frames: int | None = None,
+        extras_period: int = 1,
+    ) -> None:
+        self._capacity = as_size("capacity", capacity)
+        if self._capacity > LARGEST_CAPACITY:
+            raise ValueError(f"capacity must be at most {LARGEST_CAPACITY}, got {capacity}")
+        self._num_frames = None if num_frames is None else as_count(num_frames, "num_frames")
+        self._extras_period = as_count(extras_period, "extras_period")
+        self._steps, self._priorities = HostTimeline(), None
+        self._is_prioritized, self.beta = alpha is not None, beta
+        if alpha is not None:
+            self.alpha, self.epsilon = alpha, epsilon
+        self._seed(random_seed, "replay")
+
+    def allocate(self, env: HasSpaces, /, *, extras: Batch = None, num_shards: int = 1) -> Self:
+        """Keep the steps on the device, where JAX transforms can reach them, and return the buffer.
+
+        All the memory is taken at once, in JAX's dtypes.
+
+        Args:
+            env: Gives ``observation_space``, ``action_space`` and ``num_envs``, which is 1 if it is
+                missing.
+            extras: An example of what :meth:`add` will get as ``extras``.
+            num_shards: The number of devices of a data-parallel run. Each samples from the steps
+                of its own environments.
+        """
+        if type(self._steps) is not HostTimeline or self._steps.timeline is not None:
+            raise ValueError("allocate needs a new buffer: this one is allocated or holds steps")
+        rows, num_envs = no_rows(env), as_count(getattr(env, "num_envs", 1), "env.num_envs")
+        if num_envs % as_count(num_shards, "num_shards"):
+            raise ValueError(f"{num_envs} environments do not divide into {num_shards} shards")
+        example = allocated_columns(rows.S, rows.A, extras, num_envs, self._num_frames)
+        layout = layout_for(self._capacity, num_envs, example["S"], self._extras_period)
+        self._steps = DeviceTimeline(layout, example)
+        self._steps.clear()
+        self._priorities = self._new_priorities(layout, int(num_shards))
+        return self
+
+    def add(
+        self,
+        S: Batch,
+        A: Batch,
+        outcome: Outcome,
+        *,
+        logP: Array | None = None,
+        extras: Batch = None,
+    ) -> None:
+        """Store a copy of one step of every environment, but for those that only reset.
+
+        A step that does not go on from the one before, as after ``env.reset()``, starts an episode,
+        and the one before is truncated.
+
+        Args:
+            S: The observations, with leaves of shape ``(num_envs, ...)``.
+            A: The actions taken there.
+            outcome: What ``env.step(A)`` returned. If you transform ``S``, do the same to its
+                ``S_next``.
+            logP: The actions' log-probabilities. By default 0.
+            extras: Any further pytree with a row for each environment, such as a recurrent carry.
+        """
+        on_host = self._uses_host("add")
+        step = as_step(S, A, outcome, logP, extras, self._num_frames, on_host)
+        if isinstance(self._steps, HostTimeline):
+            return self._add_on_host(self._steps, step)
+        return self._add_on_device(unshared(step))
+
+    def sample_sequences(
+        self,
+        batch_size: int,
+        length: int,
+        *,
+        period: int = 1,
+        burn_in: int = 0,
+        extras: str = "all",
+        num_frames: int | None = None,
+    ) -> Sequences:
+        """Windows of ``burn_in + length`` steps. They run across episode ends, but not the newest.
+
+        Args:
+            batch_size: The number of windows.
+            length: The steps to learn from.
+            period: A window begins only at every so many of an environment's steps.
+            burn_in: The steps that come before those to learn from.
+            extras: Whether to give those of ``"all"`` steps, or of each window's ``"first"``.
+            num_frames: Makes each observation a tuple of so many. By default, the buffer's own.
+
+        Raises:
+            ValueError: If no whole window is held. Under a JAX transform ``valid`` is false.
+        """
+        span = as_count(length, "length") + as_count(burn_in, "burn_in", least=0)
+        period, kept = as_count(period, "period"), self._extras_period
+        if extras not in ("all", "first"):
+            raise ValueError(f"extras must be 'all' or 'first', got {extras!r}")
+        if kept > 1 and (extras == "all" or period % kept):
+            raise ValueError(
+                f"a buffer with extras_period={kept} needs extras='first' and a period that is a "
+                f"multiple of {kept}, got extras={extras!r} and period={period}"
+            )
+        sizes = as_count(batch_size, "batch_size"), span, period, self._frames(num_frames)
+        if self._uses_host("sample_sequences"):
+            return self._sequences(*sizes, extras == "first")
+        return self._compiled_sequences(*sizes, extras == "first")
+
+    def sample(
+        self,
+        batch_size: int = 32,
+        *,
+        n: int = 1,
+        gamma: Scalar = 0.99,
+        num_frames: int | None = None,
+        hindsight: Hindsight | None = None,
+    ) -> TransitionBatch:
+        """Transitions over ``n`` steps, as :class:`~coaxlike.reward_tracing.NStep` makes them.
+
+        A row spans fewer steps where its episode ends, or where it reaches the newest step. Its
+        ``extra_info`` holds the extras of its first step, if all steps keep theirs.
+
+        Args:
+            batch_size: The number of rows.
+            n: The most steps that a row spans.
+            gamma: The discount, in ``[0, 1]``.
+            num_frames: Makes each observation a tuple of so many. By default, the buffer's own.
+            hindsight: Gives rows other goals.
+
+        Raises:
+            ValueError: If the buffer is empty. Under a JAX transform ``W`` is 0.
+        """
+        if not (hindsight is None or isinstance(hindsight, Hindsight)):
+            raise TypeError(f"hindsight must be a Hindsight or None, got {hindsight!r}")
+        sizes = as_count(batch_size, "batch_size"), as_count(n, "n"), self._frames(num_frames)
+        sample = self._transitions if self._uses_host("sample") else self._compiled_transitions
+        return sample(*sizes, checked_number("gamma", gamma, 0, 1), hindsight)
+
+    def update(self, idx: ArrayLike, priorities: ArrayLike) -> None:
+        """Give steps, and so the windows that begin there, new priorities.
+
+        A step that has since been overwritten is passed over.
+
+        Args:
+            idx: A sample's ``idx``.
+            priorities: Such as TD errors, in the shape of ``idx``, or one for all. Signs are lost.
+
+        Raises:
+            ValueError: If the buffer is uniform, a priority is not finite, or no step ever had an
+                ``idx``. Under your own JAX transform, such steps are passed over instead.
+        """
+        self._uses_host("update")
+        if not self._is_prioritized:
+            raise ValueError("a uniform buffer has no priorities: build it with an alpha")
+        numbers = row_numbers(idx)
+        self._update(numbers, magnitudes_of(priorities, len(numbers), None, "priorities"))
+
+    def _frames(self, num_frames: int | None) -> int | None:
+        return self._num_frames if num_frames is None else as_count(num_frames, "num_frames")
+
+    def _sequences(
+        self, size: int, span: int, period: int, frames: int | None, first_extras: bool
+    ) -> Sequences:
+        def read(timeline: Timeline, drawn: Drawn, luck: Luck) -> Sequences:
+            return read_sequences(timeline, drawn, span, frames, first_extras)
+
+        return self._draw(read, size, span, span, period, frames)
+
+    def _transitions(
+        self, size: int, n: int, frames: int | None, gamma: Scalar, hindsight: Hindsight | None
+    ) -> TransitionBatch:
+        def read(timeline: Timeline, drawn: Drawn, luck: Luck) -> TransitionBatch:
+            return read_transitions(timeline, drawn, luck, n, gamma, frames, hindsight)
+
+        return self._draw(read, size, 1, n, 1, frames)
+
+    _compiled_sequences = compiled(static=["size", "span", "period", "frames", "first_extras"])(
+        _sequences
+    )
+    _compiled_transitions = compiled(static=["size", "n", "frames"])(_transitions)
+
+    def _draw(
+        self,
+        read: Callable[[Timeline, Drawn, Luck], T],
+        size: int,
+        span: int,
+        reach: int,
+        period: int,
+        frames: int | None,
+    ) -> T:
+        """Read windows of at least ``span`` steps, and at most ``reach``."""
+        steps, history = self._steps, (frames or 1) - 1
+        if (timeline := steps.timeline) is None:
+            raise ValueError(_TOO_FEW.format(span).format(got=0))
+        if reach + history > timeline.layout.steps:
+            earlier = f" and {history} earlier frames" if history else ""
+            raise ValueError(
+                f"a window of {reach} steps{earlier} is beyond the capacity, which is "
+                f"{timeline.layout.steps} steps for each of {timeline.layout.num_envs} environments"
+            )
+        count, held, priorities = (
+            timeline.heads["count"],
+            timeline.heads["size"],
+            self._own_priorities(),
+        )
+        starts = whole_windows(count, held, span, period, history)
+        require((starts.number > 0).any(), ValueError, _TOO_FEW.format(span), held.sum())
+
+        def draw(timeline: Timeline, luck: Luck) -> T:
+            drawn = draw_starts(timeline, starts, size, luck, priorities, self.beta)
+            return read(timeline, drawn, luck)
+
+        if isinstance(steps, DeviceTimeline):
+            keys = [self._next_key() for _ in range(3)]
+            return steps.read(lambda timeline: draw(timeline, DeviceLuck(keys)))
+        if steps.generator is None:  # made on first use, since the seed may be traced at first
+            steps.generator = np.random.default_rng(np.asarray(self._key))
+        return draw(timeline, HostLuck(steps.generator))

@@ -1,0 +1,52 @@
+"""Reads steps of a timeline as n-step transitions."""
+
+import numpy as np
+
+from coaxlike._base.transitions import TransitionBatch
+from coaxlike._rows.timeline import AGE_SHIFT, ENDED, TERMINATED, Timeline
+from coaxlike.experience_replay.hindsight import Hindsight, with_goals
+from coaxlike.experience_replay.starts import Drawn, Luck
+from coaxlike.ops.windows import at_step, first_true, namespace, offsets, partial_returns
+from coaxlike.typing import Scalar
+
+
+def read_transitions(
+    timeline: Timeline,
+    drawn: Drawn,
+    luck: Luck,
+    n: int,
+    gamma: Scalar,
+    num_frames: int | None,
+    hindsight: Hindsight | None,
+) -> TransitionBatch:
+    """Each row is cut at its episode's end, or at the write head."""
+    (envs, numbers, W, _), xp = drawn, namespace(drawn.envs)
+    to_head = (timeline.heads["count"][envs] - 1 - numbers).clip(min=0)
+    slots = timeline.slots(envs[None], numbers[None] + xp.minimum(offsets(n), to_head[None]))
+    marks, places, R = (timeline.steps(name, slots) for name in ("mark", "place", "R"))
+    terminated, ends = marks & TERMINATED > 0, (marks & ENDED > 0) | (offsets(n) >= to_head[None])
+    if hindsight is not None:
+        goals, R, terminated = hindsight._relabel(timeline, drawn, luck, slots, R, terminated)
+        ends = ends | terminated
+
+    last, ages = first_true(ends), marks[0] >> AGE_SHIFT
+    terminated, goes_on = at_step(terminated, last), ~at_step(ends, last)
+    S = timeline.observations(envs, places[0], ages, num_frames)
+    S_next = timeline.observations(envs, places[0] + last + 1, ages + last + 1, num_frames)
+    if hindsight is not None:
+        S, S_next = with_goals(S, goals), with_goals(S_next, goals)
+    after = xp.where(goes_on, timeline.slots(envs, numbers + n), slots[0])
+    Rn, In = partial_returns(R, last, terminated, gamma)
+    return TransitionBatch(
+        S=S,
+        A=timeline.steps("A", slots[0]),
+        logP=timeline.steps("logP", slots[0]),
+        Rn=Rn,
+        In=In,
+        S_next=S_next,
+        A_next=timeline.steps("A", after),
+        logP_next=xp.where(goes_on | terminated, timeline.steps("logP", after), -np.inf),
+        W=W,
+        idx=timeline.idx(envs, numbers),
+        extra_info=timeline.extras(slots[0]) if timeline.layout.extras_period == 1 else None,
+    )
