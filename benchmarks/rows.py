@@ -136,6 +136,17 @@ MAIN = [
         ),
         share=0.5,
     ),
+    Row(
+        "sequences",
+        "Sequence replay cycle, compiled",
+        "µs",
+        (
+            Entry("coaxlike", "sequences", smoke={"steps": 128, "cycles": 2}),
+            Entry("flashbax", "sequences_flashbax", peer="flashbax", must=1, aim=2),
+        ),
+        share=0.5,
+        note="flashbax stores each successor as well, to keep the final observations.",
+    ),
     _utility("tree_sample", "tree_sample, 256 of 1e6", 500, size=1_000_000),
     _utility("argmax", "argmax, 256 by 18", 10),
     _utility("get_grads_diagnostics", "get_grads_diagnostics, 8 leaves", 10),
@@ -161,6 +172,14 @@ MAIN = [
         ),
         limit=9,
     ),
+    Row(
+        "frames_device",
+        "Device replay of stacked frames",
+        "KB a step",
+        (Entry("coaxlike", "frames_device", smoke={"steps": 100}),),
+        limit=8,
+        once=True,
+    ),
 ]
 
 CAPACITY, LEAVES = ["capacity"], ["numbers_in", "numbers_out"]
@@ -177,6 +196,8 @@ GROWTH = [
             [10**4, 10**6], changes=CAPACITY),
     _growth("capacity_per", "Prioritised replay cycle: replay", "per", "capacity", [10**5, 10**6],
             unit="µs", changes=CAPACITY),
+    _growth("capacity_sequences", "Sequence replay cycle: steps of an environment", "sequences",
+            "steps", [8_192, 81_920], unit="µs", changes=CAPACITY, most=FLAT),
     _growth("batch_eager", "DQN, eager: batch", "dqn_eager", "batch_size", [64, 640],
             changes=["batch_size"]),
     _growth("batch_compiled", "DQN, compiled: batch", "dqn_compiled", "batch_size", [64, 640],

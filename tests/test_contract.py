@@ -15,7 +15,12 @@ import coaxlike as cl
 from coaxlike import envs, normalizers, regularizers, td_learning
 from coaxlike import policy_objectives as objectives
 from coaxlike.core import Component
-from coaxlike.experience_replay import PrioritizedReplayBuffer, SimpleReplayBuffer
+from coaxlike.experience_replay import (
+    Hindsight,
+    PrioritizedReplayBuffer,
+    SequenceBuffer,
+    SimpleReplayBuffer,
+)
 from coaxlike.model_updaters import ModelUpdater
 from coaxlike.objects import find_instances
 from coaxlike.reward_tracing import NStep
@@ -128,6 +133,25 @@ def trace(parts):
     return parts.it.step(S, A, BOX_BATCH.logP, parts.env.step(A))
 
 
+def replay_sequences(parts):
+    S, A = parts.env.observation, BOX_BATCH.A
+    parts.it.add(S, A, parts.env.step(A), extras=BOX_BATCH.Rn)
+    steps = parts.it.sample_sequences(8, 1)
+    parts.it.update(steps.idx, steps.idx)
+    return steps
+
+
+def with_goals(seed):
+    env = envs.make("BitFlipping-v0", 4, seed=seed, num_bits=3)
+    hindsight = Hindsight(env.dynamics.compute_reward, env.dynamics.compute_terminated)
+    return cl.Agent(env=env, buffer=SequenceBuffer(16, seed).allocate(env), it=hindsight)
+
+
+def replay_goals(parts):
+    parts.buffer.add(parts.env.observation, BATCH.A, parts.env.step(BATCH.A))
+    return parts.buffer.sample(8, hindsight=parts.it)
+
+
 class Case(NamedTuple):
     make: Callable  # from a seed to a component
     use: Callable  # one round of its work
@@ -230,6 +254,17 @@ CASES = {
         lambda parts: parts.it(parts.env.step(BOX_BATCH.A)),
         "it.gamma",
         dispatches=2,
+    ),
+    "SequenceBuffer": Case(
+        with_env(lambda env: SequenceBuffer(8, 0, alpha=0.6).allocate(env, extras=BOX_BATCH.Rn)),
+        replay_sequences,
+        "it.beta",
+        dispatches=4,
+    ),
+    "Hindsight": Case(with_goals, replay_goals, "it.probability", dispatches=3),
+    "stack_frames": Case(
+        lambda s: envs.stack_frames(envs.make("Pendulum-v1", 4, seed=s, max_episode_steps=2), 3),
+        lambda env: env.step(BOX_BATCH.A),
     ),
 }
 

@@ -261,11 +261,8 @@ class SequenceBuffer(SequenceStorage):
                 f"a window of {reach} steps{earlier} is beyond the capacity, which is "
                 f"{timeline.layout.steps} steps for each of {timeline.layout.num_envs} environments"
             )
-        count, held, priorities = (
-            timeline.heads["count"],
-            timeline.heads["size"],
-            self._own_priorities(),
-        )
+        count, held = timeline.heads["count"], timeline.heads["size"]
+        priorities = self._own_priorities()
         starts = whole_windows(count, held, span, period, history)
         require((starts.number > 0).any(), ValueError, _TOO_FEW.format(span), held.sum())
 

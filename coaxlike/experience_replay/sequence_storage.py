@@ -25,6 +25,7 @@ from coaxlike.experience_replay.starts import NarrowPriorities
 from coaxlike.typing import Array, Scalar
 
 _PRIORITIES = "abs_adv", "priorities", "largest_abs_adv"
+_NEVER_GIVEN = "no step was ever added with idx {got}"
 
 
 class _InPriorities(InEveryPriority):
@@ -132,27 +133,16 @@ class SequenceStorage(HoldsContents, Seeded):
             priorities.write(slots, default, self.alpha, self.epsilon, valid)
 
     def _update(self, idx: Array, magnitudes: Array) -> None:
-        steps, message = self._steps, "no step was ever added with idx {got}"
-        if isinstance(steps, HostTimeline):
-            if (timeline := steps.timeline) is None:
-                return require(np.zeros(idx.shape, bool), ValueError, message, idx)
-        else:  # checked here, since an overwrite in place can't be undone
-            count = steps.heads["count"]
-            timeline = Timeline(
-                steps.layout, {"count": on_host(count) if is_eager() else count}, {}
-            )
-        if not is_eager():
-            idx = jnp.asarray(idx, np.int32)
-        envs, numbers = timeline.located(idx)
-        count = timeline.heads["count"]
-        count = count[envs] if is_eager() else jnp.asarray(count)[envs]
-        # Once a count may have wrapped, any number could have been given.
-        was_given = (numbers < count) | (count >= timeline.layout.steps)
-        require(was_given & (idx >= 0) & (idx <= 2**31 - 1), ValueError, message, idx)
+        steps = self._steps
         if isinstance(steps, DeviceTimeline):
-            return self._update_on_device(idx.astype(np.int32), magnitudes.astype(np.float32))
-        with Uninterrupted():
-            return self._write_priorities(timeline, idx, magnitudes)
+            _check_given(steps.layout, steps.heads["count"], idx)  # an overwrite can't be undone
+            self._update_on_device(idx.astype(np.int32), magnitudes.astype(np.float32))
+        elif (timeline := steps.timeline) is None:
+            require(np.zeros(idx.shape, bool), ValueError, _NEVER_GIVEN, idx)
+        else:
+            _check_given(timeline.layout, timeline.heads["count"], idx)
+            with Uninterrupted():
+                self._write_priorities(timeline, idx, magnitudes)
 
     @donating
     def _update_on_device(self, idx: Array, magnitudes: Array) -> None:
@@ -229,3 +219,11 @@ class SequenceStorage(HoldsContents, Seeded):
             priorities.recompute(self.alpha, self.epsilon)
         self._priorities = priorities
         return self
+
+
+def _check_given(layout: Layout, count: Array, idx: Array) -> None:
+    """Raise unless steps were ever added. Once a count may have wrapped, any could have been."""
+    count = on_host(count) if is_eager() else jnp.asarray(count)
+    envs, numbers = Timeline(layout, {"count": count}, {}).located(idx)
+    was_given = (numbers < count[envs]) | (count[envs] >= layout.steps)
+    require(was_given & (idx >= 0) & (idx <= 2**31 - 1), ValueError, _NEVER_GIVEN, idx)
