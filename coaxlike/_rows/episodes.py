@@ -12,6 +12,7 @@ from coaxlike._rows.timeline import (
     AGE_SHIFT,
     TERMINATED,
     TRUNCATED,
+    Record,
     Timeline,
     example_columns,
     layout_for,
@@ -55,13 +56,16 @@ def as_contents(episodes: Episodes, capacity: int, num_envs: int, on_host: bool)
         ages = steps - np.maximum.accumulate(np.where(starts, steps, 0))
         is_cut = (steps == steps[-1]) & ~ends[run]
         marks = marks_of(ages, terminated[run], truncated[run] | is_cut)
-        own = {"A": _rows(A, run[0], run[-1] + 1), "logP": np.zeros(len(run)), "R": R[run]}
-        own |= {"place": places[run] - first, "mark": marks}
-        rows = {"S": _rows(S, first, places[run[-1]] + 2), "steps": own, "extras": None}
+        real = np.zeros(len(run), np.float32), R[run].astype(np.float32)
+        records = Record(
+            *real, (places[run] - first).astype(np.int32), marks.astype(np.int32)
+        ).packed()
+        rows = {"S": _rows(S, first, places[run[-1]] + 2), "A": _rows(A, run[0], run[-1] + 1)}
+        rows |= {"records": records, "extras": None}
         for column, values in zip(*map(jax.tree.leaves, (columns, rows)), strict=True):
             column[env, : len(values)] = values
         heads["count"][env] = heads["size"][env] = len(run)
-        heads["place"][env] = own["place"][-1] + 1
+        heads["record"][env] = records[-1]
     if not on_host:
         columns = jax.tree.map(lambda x: x.reshape(num_envs * x.shape[1], *x.shape[2:]), columns)
     return packed(layout, heads, columns, example)
@@ -78,12 +82,11 @@ def each_episode(timeline: Timeline) -> Iterator[Episodes]:
     ):
         envs: Array = np.array([env])
         held = timeline.slots(envs, np.arange(count - size, count))
-        starts = np.flatnonzero(timeline.steps("mark", held)[1:] >> AGE_SHIFT == 0) + 1
+        starts = np.flatnonzero(timeline.records(held).mark[1:] >> AGE_SHIFT == 0) + 1
         for slots in np.split(np.asarray(held), starts) if size else ():
-            marks, places = timeline.steps("mark", slots), timeline.steps("place", slots)
+            _, R, places, marks = timeline.records(slots)
             places = np.append(places, places[-1] + 1)
             terminated, truncated = marks & TERMINATED > 0, marks & TRUNCATED > 0
             truncated[-1] |= ~terminated[-1]
             S = timeline.observations(envs, places, places * 0, None)
-            A, R = timeline.steps("A", slots), timeline.steps("R", slots)
-            yield Episodes(S, A, R, terminated, truncated)
+            yield Episodes(S, timeline.actions(slots), np.array(R), terminated, truncated)

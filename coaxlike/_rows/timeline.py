@@ -1,9 +1,9 @@
 """The steps of many environments in time order: what the host's and the device's stores share.
 
-Each environment has three rings, and each column holds its rings one environment after another.
+Each environment has four rings, and each column holds its rings one environment after another.
 
-- ``steps`` has a slot for each step. Its ``mark`` is four times the step's *age*, its place in its
-  episode, plus the flags of an ending.
+- ``A`` and ``records`` have a slot for each step. A record is four numbers in one row, since XLA
+  pays for each column that it reads or writes.
 - ``S`` has a slot for each observation. A step's ``S`` lies at its ``place`` and its ``S_next`` in
   the slot after, so an episode takes one slot more than it has steps.
 - ``extras`` has a slot for each step whose number is a multiple of ``extras_period``.
@@ -43,7 +43,25 @@ class Layout(NamedTuple):
 
     def ring_sizes(self) -> dict[str, int]:
         extras = self.steps // self.extras_period
-        return {"S": self.observations, "steps": self.steps, "extras": extras}
+        return {"S": self.observations, "A": self.steps, "records": self.steps, "extras": extras}
+
+
+class Record(NamedTuple):
+    """A ``mark`` is four times the step's *age*, its place in its episode, plus an ending's flags."""
+
+    logP: Array
+    R: Array
+    place: Array
+    mark: Array
+
+    def packed(self) -> Array:
+        bits = self.logP.view(np.int32), self.R.view(np.int32), self.place, self.mark
+        return namespace(self.mark).stack(bits, axis=-1)
+
+
+def unpacked(rows: Array) -> Record:
+    logP, R, place, mark = (rows[..., k] for k in range(4))
+    return Record(logP.view(np.float32), R.view(np.float32), place, mark)
 
 
 def layout_for(capacity: int, num_envs: int, S: Batch, extras_period: int) -> Layout:
@@ -60,19 +78,17 @@ def layout_for(capacity: int, num_envs: int, S: Batch, extras_period: int) -> La
 
 def example_columns(S: Batch, A: Batch, extras: Batch) -> Columns:
     """Columns of no rows, for batches like these."""
-    real, whole = np.zeros(0, np.float32), np.zeros(0, np.int32)
-    steps = {"A": A, "logP": real, "R": real, "place": whole, "mark": whole}
-    columns = {"S": S, "steps": steps, "extras": extras}
+    columns = {"S": S, "A": A, "records": np.zeros((0, 4), np.int32), "extras": extras}
     return jax.tree.map(lambda x: np.zeros((0, *x.shape[1:]), x.dtype), columns)
 
 
 def new_heads(layout: Layout, S: Batch) -> Columns:
     """For each environment: how far its rings are filled, and what is known of its newest step."""
     n = layout.num_envs
-    numbers = {"count": 0, "size": 0, "length": 0, "mark": TRUNCATED}
-    numbers["place"] = layout.observations - 1  # that of S_next
+    ended = np.int32([0, 0, layout.observations - 2, TRUNCATED])  # so that the first place is 0
     return {
-        **{name: np.full(n, value, np.int32) for name, value in numbers.items()},
+        "record": np.tile(ended, (n, 1)),
+        **{name: np.zeros(n, np.int32) for name in ("count", "size", "length")},
         **{name: np.zeros(n, bool) for name in ("is_cut", "sees_lengths")},
         "S_next": jax.tree.map(lambda x: np.zeros((n, *x.shape[1:]), x.dtype), S),
     }
@@ -121,8 +137,11 @@ class Timeline(NamedTuple):
         count, size = self.heads["count"][envs], self.heads["size"][envs]
         return ring.is_held(numbers, count, size, ring.period_of(num_envs * steps) // num_envs)
 
-    def steps(self, name: str, slots: Array) -> Batch:
-        return _take(self.columns["steps"][name], slots)
+    def records(self, slots: Array) -> Record:
+        return unpacked(_take(self.columns["records"], slots))
+
+    def actions(self, slots: Array) -> Batch:
+        return _take(self.columns["A"], slots)
 
     def extras(self, slots: Array) -> Batch:
         period = self.layout.extras_period
@@ -142,22 +161,25 @@ class Timeline(NamedTuple):
         (num_envs, length, room, period), heads, valid = self.layout, self.heads, step.valid
         xp, count = namespace(heads["count"]), heads["count"]
         envs = np.arange(len(count), dtype=np.int32)
+        last, slots = unpacked(heads["record"]), self.slots(envs, count)
         is_cut, sees_lengths = _was_cut(heads, step)
-        starts = is_cut | (heads["mark"] & ENDED > 0)
-        ages = xp.where(starts, 0, (heads["mark"] >> AGE_SHIFT) + 1)
+        is_cut, has_ended = is_cut & (last.mark & ENDED == 0), last.mark & ENDED > 0
+        starts = is_cut | has_ended
+        ages = xp.where(starts, 0, (last.mark >> AGE_SHIFT) + 1)
+        place = wrapped(last.place + 1 + starts.astype(np.int32), room)
         mark = marks_of(ages, step.terminated, step.truncated)
-        place = wrapped(heads["place"] + starts.astype(np.int32), room)
-        place_next, slots = wrapped(place + 1, room), self.slots(envs, count)
+        record = Record(step.logP, step.R, place, mark).packed()
+        cut = last._replace(mark=last.mark | TRUNCATED).packed()
 
-        steps = self.columns["steps"]
-        marks = _put(steps["mark"], self.slots(envs, count - 1), heads["mark"] | TRUNCATED, is_cut)
-        rows = {"A": step.A, "logP": step.logP, "R": step.R, "place": place, "mark": mark}
-        S = _put(self.columns["S"], envs * room + place, step.S, valid)
-        keeps_extras = valid & (count % period == 0)
+        S = envs * room + place, step.S, valid
+        S_next = envs * room + wrapped(place + 1, room), step.S_next, valid
+        before = self.slots(envs, count - 1), cut, is_cut & (length > 1)
+        extras = slots // period, step.extras, valid & (count % period == 0)
         columns = {
-            "S": _put(S, envs * room + place_next, step.S_next, valid),
-            "steps": _put({**steps, "mark": marks}, slots, rows, valid),
-            "extras": _put(self.columns["extras"], slots // period, step.extras, keeps_extras),
+            "S": _put(self.columns["S"], *_joined(S, S_next)),
+            "A": _put(self.columns["A"], slots, step.A, valid),
+            "records": _put(self.columns["records"], *_joined(before, (slots, record, valid))),
+            "extras": _put(self.columns["extras"], *extras),
         }
         # The count wraps before an idx would overflow.
         one = np.int32(num_envs)
@@ -165,8 +187,7 @@ class Timeline(NamedTuple):
             "count": ring.advance(count * num_envs, one, num_envs * length) // num_envs,
             "size": xp.minimum(heads["size"] + 1, length),
             "length": step.episode_length,
-            "mark": mark,
-            "place": place_next,
+            "record": record,
             "is_cut": xp.zeros_like(valid),
             "sees_lengths": sees_lengths,
             "S_next": step.S_next,
@@ -177,10 +198,11 @@ class Timeline(NamedTuple):
 
     def _num_spoilt(self, envs: np.ndarray, starts: Array) -> Array:
         """How many of the oldest steps have lost their observation to the newest step's."""
-        count, size, newest = (self.heads[name] for name in ("count", "size", "place"))
+        count, size = self.heads["count"], self.heads["size"]
+        newest = unpacked(self.heads["record"]).place + 1
 
         def is_spoilt(k: int) -> Array:
-            place = self.steps("place", self.slots(envs, count - size + k))
+            place = self.records(self.slots(envs, count - size + k)).place
             behind = (newest - place) % self.layout.observations
             return ((behind <= starts.astype(np.int32)) & (k < size - 1)).astype(np.int32)
 
@@ -188,7 +210,7 @@ class Timeline(NamedTuple):
 
 
 def _was_cut(heads: Columns, step: Step) -> tuple[Array, Array]:
-    """Whether a step does not go on from a running episode's newest, and ``sees_lengths``.
+    """Whether a step does not go on from the newest, and ``sees_lengths``.
 
     Observations alone can't tell: a normaliser gives one state two values, and a reset may lead to
     the very state that it left.
@@ -200,7 +222,11 @@ def _was_cut(heads: Columns, step: Step) -> tuple[Array, Array]:
     is_first, sees_lengths = episode_starts(step.episode_length, heads["sees_lengths"])
     skips = step.episode_length != heads["length"] + 1
     is_new = heads["is_cut"] | (is_first & sees_lengths) | (skips & jumps)
-    return is_new & step.valid & (heads["mark"] & ENDED == 0), sees_lengths
+    return is_new & step.valid, sees_lengths
+
+
+def _joined(*batches: Batch) -> Batch:
+    return jax.tree.map(lambda *xs: namespace(xs[0]).concatenate(xs), *batches)
 
 
 def _take(columns: Batch, slots: Array) -> Batch:

@@ -36,9 +36,9 @@ T = TypeVar("T")
 
 def _like_step(columns: Columns) -> Step:
     """For each field of a step, arrays whose rows have its shape and dtype."""
-    S, steps, flags = columns["S"], columns["steps"], np.zeros(0, bool)
-    numbers = steps["logP"], steps["R"]
-    return Step(S, steps["A"], *numbers, S, flags, flags, flags, steps["mark"], columns["extras"])
+    real, flags, whole = (np.zeros(0, dtype) for dtype in (np.float32, bool, np.int32))
+    S, A, extras = columns["S"], columns["A"], columns["extras"]
+    return Step(S, A, real, real, S, flags, flags, flags, whole, extras)
 
 
 def by_ring(f: Callable[[Array, int], T], layout: Layout, columns: Columns) -> Columns:
@@ -147,7 +147,8 @@ def _widened(columns: Columns, step: Step) -> Columns:
 
     return {
         "S": jax.tree.map(widen, columns["S"], step.S, step.S_next),
-        "steps": {**columns["steps"], "A": jax.tree.map(widen, columns["steps"]["A"], step.A)},
+        "A": jax.tree.map(widen, columns["A"], step.A),
+        "records": columns["records"],
         "extras": jax.tree.map(widen, columns["extras"], step.extras),
     }
 
@@ -203,8 +204,16 @@ class DeviceTimeline(Component):
         timeline = self.timeline
         count, run = timeline.heads["count"], jax.jit(lambda: function(timeline))
         blank = jax.tree.map(lambda x: jnp.zeros_like(count, x.dtype, x.shape), run.eval_shape())
-        count, result = as_one_operation(lambda x: (jnp.maximum(x[0], 0), run()), (count, blank))
-        self._heads = {**timeline.heads, "count": count}
+
+        # Each write finds its slot from the count or the record, so those pass through.
+        def read(value: tuple[Columns, T]) -> tuple[Columns, T]:
+            count, record = value[0]["count"], value[0]["record"]
+            record = jnp.where(count[:, None] < 0, 0, record)  # never, but XLA can't tell
+            return {"count": jnp.maximum(count, 0), "record": record}, run()
+
+        passed = {name: timeline.heads[name] for name in ("count", "record")}
+        passed, result = as_one_operation(read, (passed, blank))
+        self._heads = {**timeline.heads, **passed}
         return result
 
     def cut(self) -> None:
@@ -228,7 +237,8 @@ class DeviceTimeline(Component):
     @compiled
     def _forget(self) -> None:
         heads, zeros = self._heads, self._heads["count"] * 0
-        self._heads = {**heads, "count": zeros, "size": zeros, "mark": heads["mark"] | ENDED}
+        record = heads["record"].at[..., -1].set(ENDED)
+        self._heads = {**heads, "count": zeros, "size": zeros, "record": record}
 
     def contents(self) -> Contents:
         heads, columns = jax.tree.map(on_host, (self._heads, self._columns))

@@ -110,7 +110,7 @@ class Hindsight(Component):
         count, size = (timeline.heads[name][drawn.envs] for name in ("count", "size"))
 
         def age_after(distances: Array) -> Array:
-            return timeline.steps("mark", timeline.slots(envs, numbers + distances)) >> AGE_SHIFT
+            return timeline.records(timeline.slots(envs, numbers + distances)).mark >> AGE_SHIFT
 
         to_head = (count - 1 - drawn.numbers).clip(min=0)
         ahead = steps_left(age_after, to_head, timeline.layout.steps)
@@ -131,7 +131,7 @@ def _goals_after(timeline: Timeline, envs: Array, slots: Array) -> dict[str, Bat
             f"{_DESIRED!r}, got {jax.tree.structure(S)}"
         )
     goals = timeline._replace(columns={"S": {key: S[key] for key in (_ACHIEVED, _DESIRED)}})
-    return goals.observations(envs, timeline.steps("place", slots) + 1, slots * 0, None)
+    return goals.observations(envs, timeline.records(slots).place + 1, slots * 0, None)
 
 
 def with_goals(S: Batch, goals: tuple[Array, Batch]) -> Batch:

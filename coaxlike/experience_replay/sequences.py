@@ -50,13 +50,13 @@ def read_sequences(
 ) -> Sequences:
     envs, length = drawn.envs[None], timeline.layout.steps
     slots = envs * length + wrapped(drawn.numbers[None] % length + offsets(span), length)
-    marks, places = timeline.steps("mark", slots), timeline.steps("place", slots)
+    logP, R, places, marks = timeline.records(slots)
     ages = marks >> AGE_SHIFT
     return Sequences(
         S=timeline.observations(envs, places, ages, num_frames),
-        A=timeline.steps("A", slots),
-        logP=timeline.steps("logP", slots),
-        R=timeline.steps("R", slots),
+        A=timeline.actions(slots),
+        logP=logP,
+        R=R,
         S_next=timeline.observations(envs, places + 1, ages + 1, num_frames),
         terminated=marks & TERMINATED > 0,
         truncated=marks & TRUNCATED > 0,

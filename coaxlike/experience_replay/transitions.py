@@ -23,7 +23,7 @@ def read_transitions(
     (envs, numbers, W, _), xp = drawn, namespace(drawn.envs)
     to_head = (timeline.heads["count"][envs] - 1 - numbers).clip(min=0)
     slots = timeline.slots(envs[None], numbers[None] + xp.minimum(offsets(n), to_head[None]))
-    marks, places, R = (timeline.steps(name, slots) for name in ("mark", "place", "R"))
+    logP, R, places, marks = timeline.records(slots)
     terminated, ends = marks & TERMINATED > 0, (marks & ENDED > 0) | (offsets(n) >= to_head[None])
     if hindsight is not None:
         goals, R, terminated = hindsight._relabel(timeline, drawn, luck, slots, R, terminated)
@@ -39,13 +39,13 @@ def read_transitions(
     Rn, In = partial_returns(R, last, terminated, gamma)
     return TransitionBatch(
         S=S,
-        A=timeline.steps("A", slots[0]),
-        logP=timeline.steps("logP", slots[0]),
+        A=timeline.actions(slots[0]),
+        logP=logP[0],
         Rn=Rn,
         In=In,
         S_next=S_next,
-        A_next=timeline.steps("A", after),
-        logP_next=xp.where(goes_on | terminated, timeline.steps("logP", after), -np.inf),
+        A_next=timeline.actions(after),
+        logP_next=xp.where(goes_on | terminated, timeline.records(after).logP, -np.inf),
         W=W,
         idx=timeline.idx(envs, numbers),
         extra_info=timeline.extras(slots[0]) if timeline.layout.extras_period == 1 else None,

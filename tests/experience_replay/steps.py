@@ -4,12 +4,18 @@ from types import SimpleNamespace
 
 import jax
 import numpy as np
+import pytest
 from gymnasium.spaces import Box, Discrete
 
 from coaxlike.envs import Outcome
 from coaxlike.experience_replay import SequenceBuffer
 
 NUMBERS = Box(-np.inf, np.inf, ())
+
+# For a test whose formulas another quick test already compiles.
+each_store_in_time = pytest.mark.parametrize(
+    "store", ["host", pytest.param("device", marks=pytest.mark.slow)]
+)
 
 
 def spaces(num_envs=1, observation_space=NUMBERS):

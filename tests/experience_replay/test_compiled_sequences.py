@@ -30,7 +30,8 @@ def make(seed=0, capacity=32, num_shards=1, alpha=0.6, bits=3):
 
 
 def learn(agent):
-    steps = agent.buffer.sample_sequences(3, 2, period=2, num_frames=2)
+    period = max(agent.buffer.capacity // 1000, 2)
+    steps = agent.buffer.sample_sequences(3, 2, period=period, num_frames=2)
     batch = agent.buffer.sample(3, n=2, hindsight=agent.hindsight)
     if hasattr(agent.buffer, "alpha"):
         agent.buffer.update(batch.idx, batch.Rn)
@@ -87,10 +88,11 @@ def test_a_gpu_gets_no_branch_and_no_loop_also_under_strict_promotion():
         traced = jax.jit(samples_first).trace(jax.eval_shape(lambda: make(capacity=4_000)), 0)
     text = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert "stablehlo.while" not in text
-    # What is left of a choice by platform is a case with one branch.
-    assert not re.search(r"^\s*\}, \{", text, re.MULTILINE)
+    program = str(traced.jaxpr)
+    assert program.count(" cond[") == program.count("branches_platforms=(") > 0
 
 
+@slow
 def test_too_few_steps_under_a_transform_weigh_nothing():
     agent = Agent(buffer=count_up(new("device", 5), [0]))
     steps = jax.jit(lambda agent: agent.buffer.sample_sequences(4, 2))(agent)

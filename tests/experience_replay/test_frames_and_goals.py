@@ -11,7 +11,16 @@ from coaxlike import envs
 from coaxlike.experience_replay import Hindsight, SequenceBuffer
 from coaxlike.ops.windows import steps_left
 from tests.experience_replay.rows import each_store
-from tests.experience_replay.steps import NUMBERS, count_up, new, outcome, rows_of, shares, spaces
+from tests.experience_replay.steps import (
+    NUMBERS,
+    count_up,
+    each_store_in_time,
+    new,
+    outcome,
+    rows_of,
+    shares,
+    spaces,
+)
 
 GOALS = spaces(1, Dict(achieved_goal=NUMBERS, desired_goal=NUMBERS))
 
@@ -28,7 +37,7 @@ class Counting(envs.Dynamics):
         return state + 1, state + 1, 0.0, action == 0
 
 
-@each_store
+@each_store_in_time
 @pytest.mark.parametrize("ending", ["terminated", "truncated"])
 def test_stacks_keep_the_final_observation_and_replay_rebuilds_them(store, ending):
     is_cut = ending == "truncated"
@@ -90,7 +99,7 @@ def cost(achieved, desired, info):
     return (achieved == desired) - 1.0
 
 
-@each_store
+@each_store_in_time
 @pytest.mark.parametrize(
     ("strategy", "goals"),
     [

@@ -9,12 +9,20 @@ from coaxlike._rows import ring
 from coaxlike.errors import TraceError
 from coaxlike.experience_replay import SequenceBuffer
 from tests.experience_replay.rows import each_store
-from tests.experience_replay.steps import count_up, new, outcome, rows_of, shares, spaces
+from tests.experience_replay.steps import (
+    count_up,
+    each_store_in_time,
+    new,
+    outcome,
+    rows_of,
+    shares,
+    spaces,
+)
 
 ONE, ACTION = np.float32([1]), np.int32([0])
 
 
-@each_store
+@each_store_in_time
 def test_no_window_crosses_the_seam(store):
     steps = count_up(new(store, 5), range(7)).sample_sequences(3000, 2, burn_in=1)
     assert rows_of(steps.S.T) == {(2, 3, 4), (3, 4, 5), (4, 5, 6)}
@@ -55,7 +63,7 @@ def test_a_period_with_priorities_and_the_carry_of_the_first_step(store):
         buffer.sample_sequences(1, 3, extras="first")
 
 
-@pytest.mark.parametrize("store", ["host", pytest.param("device", marks=pytest.mark.slow)])
+@each_store_in_time
 @pytest.mark.parametrize("period", [1, 3])
 def test_a_deep_tree_is_masked_for_each_environment(store, period):
     buffer = new(store, 3 * 400, spaces(3), alpha=1, epsilon=0)
