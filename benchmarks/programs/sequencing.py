@@ -28,7 +28,7 @@ def cartpole_steps():
 
 
 def measured(state, add, sample, size, steps, cycles):
-    """Microseconds a cycle, once the buffer is full. The loop carries each sample, to compute it."""
+    """Microseconds a cycle, once the buffer is full. Each sample is carried, so it is made."""
     data = cartpole_steps()
 
     def added(t, state):

@@ -84,9 +84,9 @@ def each_episode(timeline: Timeline) -> Iterator[Episodes]:
         held = timeline.slots(envs, np.arange(count - size, count))
         starts = np.flatnonzero(timeline.records(held).mark[1:] >> AGE_SHIFT == 0) + 1
         for slots in np.split(np.asarray(held), starts) if size else ():
-            _, R, places, marks = timeline.records(slots)
+            _, R, places, marks = map(np.array, timeline.records(slots))
             places = np.append(places, places[-1] + 1)
             terminated, truncated = marks & TERMINATED > 0, marks & TRUNCATED > 0
             truncated[-1] |= ~terminated[-1]
             S = timeline.observations(envs, places, places * 0, None)
-            yield Episodes(S, timeline.actions(slots), np.array(R), terminated, truncated)
+            yield Episodes(S, timeline.actions(slots), R, terminated, truncated)

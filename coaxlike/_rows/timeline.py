@@ -47,7 +47,7 @@ class Layout(NamedTuple):
 
 
 class Record(NamedTuple):
-    """A ``mark`` is four times the step's *age*, its place in its episode, plus an ending's flags."""
+    """A ``mark`` is an ending's flags plus four times the step's *age* within its episode."""
 
     logP: Array
     R: Array
@@ -85,7 +85,7 @@ def example_columns(S: Batch, A: Batch, extras: Batch) -> Columns:
 def new_heads(layout: Layout, S: Batch) -> Columns:
     """For each environment: how far its rings are filled, and what is known of its newest step."""
     n = layout.num_envs
-    ended = np.int32([0, 0, layout.observations - 2, TRUNCATED])  # so that the first place is 0
+    ended = np.array([0, 0, layout.observations - 2, TRUNCATED], np.int32)  # the first place is 0
     return {
         "record": np.tile(ended, (n, 1)),
         **{name: np.zeros(n, np.int32) for name in ("count", "size", "length")},
@@ -163,8 +163,8 @@ class Timeline(NamedTuple):
         envs = np.arange(len(count), dtype=np.int32)
         last, slots = unpacked(heads["record"]), self.slots(envs, count)
         is_cut, sees_lengths = _was_cut(heads, step)
-        is_cut, has_ended = is_cut & (last.mark & ENDED == 0), last.mark & ENDED > 0
-        starts = is_cut | has_ended
+        has_ended = last.mark & ENDED > 0
+        starts, is_cut = is_cut | has_ended, is_cut & ~has_ended
         ages = xp.where(starts, 0, (last.mark >> AGE_SHIFT) + 1)
         place = wrapped(last.place + 1 + starts.astype(np.int32), room)
         mark = marks_of(ages, step.terminated, step.truncated)

@@ -171,7 +171,7 @@ def test_a_resumed_run_equals_a_whole_one(how, tmp_path):
     whole = run(12)
     run(6, checkpoint_dir=tmp_path)
     assert_equal(run(12, checkpoint_dir=tmp_path).agent, whole.agent)
-    assert np.all(whole.agent.buffer.size == 32) and (whole.metrics["gap"][..., -1] == 1).all()
+    assert np.all(whole.agent.buffer.size == 32) and (whole.metrics["gap"][-1] == 1).all()
     assert_equal(cl.utils.loads(cl.utils.dumps(whole.agent)), whole.agent)
     whole.agent.buffer.clear()
     assert not np.any(whole.agent.buffer.size)
