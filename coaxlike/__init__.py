@@ -41,11 +41,13 @@ from coaxlike.approximators.action_values import (
 from coaxlike.approximators.ensembles import QEnsemble, StochasticQEnsemble
 from coaxlike.approximators.network import Network
 from coaxlike.approximators.network_policy import NetworkPolicy
-from coaxlike.approximators.policies import BoltzmannPolicy, EpsilonGreedy, Policy
+from coaxlike.approximators.policies import Policy
 from coaxlike.approximators.random_policy import RandomPolicy
+from coaxlike.approximators.recurrent import RecurrentPolicy, RecurrentQ, RecurrentV
 from coaxlike.approximators.state_values import StochasticV, V
 from coaxlike.approximators.successor import SuccessorStateQ
 from coaxlike.approximators.transition_models import StochasticTransitionModel, TransitionModel
+from coaxlike.approximators.value_policies import BoltzmannPolicy, EpsilonGreedy
 from coaxlike.core.agent import Agent
 from coaxlike.utils import render_episode, safe_sample, unvectorize
 from coaxlike.worker import Worker
@@ -62,6 +64,9 @@ __all__ = [
     "Q",
     "QEnsemble",
     "RandomPolicy",
+    "RecurrentPolicy",
+    "RecurrentQ",
+    "RecurrentV",
     "RewardFunction",
     "StochasticQ",
     "StochasticQEnsemble",

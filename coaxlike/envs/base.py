@@ -49,6 +49,14 @@ class VectorEnv(Component, ABC):
     def observation(self) -> Batch:
         """The batch of observations to act on next. Don't write to it."""
 
+    @property
+    def starts(self) -> Array:
+        """For each environment, whether its episode has had no step yet. Bools.
+
+        It is also true before a step that will only reset, so such a step leaves no memory.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define starts")
+
     @abstractmethod
     def step(self, A: Batch) -> Outcome:
         """Take one action in each environment.

@@ -11,6 +11,7 @@ from coaxlike.envs.classic_control import Acrobot, CartPole, MountainCar, Pendul
 from coaxlike.envs.dynamics import Dynamics
 from coaxlike.envs.frozen_lake import FrozenLake
 from coaxlike.envs.jax_env import JaxEnv
+from coaxlike.envs.memory_tasks import CartPoleNoVelocity, MemoryChain
 from coaxlike.ops.arguments import is_integer
 from coaxlike.typing import Seed
 
@@ -18,6 +19,8 @@ _CATALOGUE: dict[str, tuple[Callable[..., Dynamics], int]] = {  # with Gymnasium
     "Acrobot-v1": (Acrobot, 500),
     "BitFlipping-v0": (BitFlipping, 0),  # it sets its own
     "CartPole-v1": (CartPole, 500),
+    "CartPoleNoVelocity-v0": (CartPoleNoVelocity, 500),
+    "MemoryChain-v0": (MemoryChain, 0),
     "FrozenLake-v1": (FrozenLake, 100),
     "FrozenLakeNonSlippery-v0": (partial(FrozenLake, is_slippery=False), 20),
     "MountainCar-v0": (MountainCar, 200),
@@ -51,7 +54,9 @@ def make(
     ======================== ==================================================================
 
     ``BitFlipping-v0``, with the option ``num_bits``, is a task with goals, for
-    :class:`~coaxlike.experience_replay.Hindsight`.
+    :class:`~coaxlike.experience_replay.Hindsight`. Two tasks need memory:
+    ``CartPoleNoVelocity-v0`` shows only the position and the angle, and ``MemoryChain-v0`` shows a
+    cue and, ``length`` steps later (20 by default), gives 1 for the action that names it.
 
     Args:
         env: One of the ids above, or your own :class:`Dynamics`. The result holds the rules as its

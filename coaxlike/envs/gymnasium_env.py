@@ -80,6 +80,11 @@ class GymnasiumEnv(VectorEnv):
         self._runner.check_whole()
         return self._runner.observation
 
+    @property
+    def starts(self) -> np.ndarray:
+        _refuse_trace("be observed")
+        return self._runner.lengths == 0
+
     def step(self, A: Batch) -> Outcome:
         _refuse_trace("step")
         runner = self._runner

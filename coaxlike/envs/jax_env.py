@@ -55,6 +55,10 @@ class JaxEnv(VectorEnv, Seeded):
     def observation(self) -> Batch:
         return self._observation
 
+    @property
+    def starts(self) -> jax.Array:
+        return self._episode_length == 0
+
     def reset(self, seed: Seed = None) -> Batch:
         if seed is not None:
             recorded = self._random_seed, self._was_given_seed

@@ -2,9 +2,18 @@
 
 import gymnasium
 
+from coaxlike.envs.memory_tasks import cartpole_without_velocity
+
 
 def register_environments() -> None:
-    """Register ConnectFour-v0 and FrozenLakeNonSlippery-v0, each unless its name is taken."""
+    """Register each, unless its name is taken."""
+    if "CartPoleNoVelocity-v0" not in gymnasium.registry:
+        gymnasium.register(
+            "CartPoleNoVelocity-v0",
+            entry_point=cartpole_without_velocity,
+            max_episode_steps=500,
+            reward_threshold=475,
+        )
     if "ConnectFour-v0" not in gymnasium.registry:
         gymnasium.register("ConnectFour-v0", entry_point="coaxlike.envs:ConnectFourEnv")
     if "FrozenLakeNonSlippery-v0" not in gymnasium.registry:

@@ -9,7 +9,7 @@ from coaxlike.envs.base import VectorEnv
 from coaxlike.envs.outcome import Outcome
 from coaxlike.ops.arguments import as_count
 from coaxlike.ops.windows import where_rows
-from coaxlike.typing import Batch, Seed
+from coaxlike.typing import Array, Batch, Seed
 
 
 def stack_frames(env: VectorEnv, num_frames: int) -> VectorEnv:
@@ -54,6 +54,10 @@ class StackedEnv(VectorEnv):
     @property
     def observation(self) -> Batch:
         return (*self._earlier, self.env.observation)
+
+    @property
+    def starts(self) -> Array:
+        return self.env.starts
 
     @compiled
     def step(self, A: Batch) -> Outcome:

@@ -8,6 +8,7 @@ import numpy as np
 
 from coaxlike._base.checks import require
 from coaxlike._base.transitions import TransitionBatch
+from coaxlike.approximators.memory import has_memory
 from coaxlike.typing import Batch
 
 _NUMBERS = ("logP", "Rn", "In", "logP_next", "W")  # the fields with one number a row
@@ -16,7 +17,8 @@ _ARRAY = jax.Array | np.ndarray | np.generic | float | int | None
 
 def check_kind(name: str, value: Any, kinds: Any, wanted: str) -> None:
     if not isinstance(value, kinds):
-        raise TypeError(f"{name} must be {wanted}, got {type(value).__name__}")
+        hint = ". Train one with memory by learners.Learner" if has_memory(value) else ""
+        raise TypeError(f"{name} must be {wanted}, got {type(value).__name__}{hint}")
 
 
 def check_batch(batch: Any) -> None:

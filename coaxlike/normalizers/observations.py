@@ -63,9 +63,15 @@ class ObservationNormalizer(Normalizer):
         check_space(space)
         self.observation_space = _normalized_space(space, self._clip)
         self.action_space = space_of(env, "action")
+        self._num_envs = getattr(env, "num_envs", 1)
         self._moments = map_space(
             lambda part: no_moments(part.shape) if isinstance(part, Box) else None, space
         )
+
+    @property
+    def num_envs(self) -> int:
+        """That of ``env``, or 1, so that the normaliser can stand for it in any constructor."""
+        return getattr(self, "_num_envs", 1)
 
     def __call__(self, S: Batch, *, where: ArrayLike | None = None) -> Batch:
         """Add observations to the statistics, unless frozen, and then normalise them.

@@ -31,6 +31,7 @@ from coaxlike.ops.policy_losses import (
     soft_policy_loss,
 )
 from coaxlike.ops.preprocessing import check_preprocessors, default_preprocessor
+from coaxlike.ops.recurrence import shuffled_sequences, unroll
 from coaxlike.ops.regression import expectile_loss, quantile_loss, truncate_quantiles
 from coaxlike.ops.returns import (
     discounted_returns,
@@ -110,6 +111,7 @@ __all__ = [
     "sarsa_target",
     "scale_gradient",
     "shuffled_epochs",
+    "shuffled_sequences",
     "signed_hyperbolic",
     "signed_parabolic",
     "single_to_batch",
@@ -129,6 +131,7 @@ __all__ = [
     "truncate_quantiles",
     "two_hot",
     "unpack_bits",
+    "unroll",
     "unvectorize",
     "vtrace",
 ]

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from coaxlike._base.checks import is_eager
+from coaxlike.approximators.memory import has_memory, with_own_memory
 from coaxlike.core.agent import Agent
 from coaxlike.core.seeding import Seeded
 from coaxlike.envs import VectorEnv, from_gymnasium
@@ -35,7 +36,7 @@ def evaluate(
     normalize: bool = True,
     max_episode_steps: int | None = None,
 ) -> np.ndarray:
-    """The returns of whole episodes. The policy is left as it was, random stream included.
+    """The returns of whole episodes. The policy is left as it was, random stream and carry too.
 
     Each of a batch of environments plays a fixed share of the episodes. Taking the first to end
     would favour short ones.
@@ -83,7 +84,7 @@ def evaluate(
         for lane in np.ndindex(lanes):
             one = jax.tree.map(itemgetter(lane), Agent(pi=policy)).pi if lanes else policy
             env.reset(seed)
-            returns[lane] = _play(_actor(one, greedy, normalize), env, num_episodes, limit)
+            returns[lane] = _play(_actor(one, env, greedy, normalize), env, num_episodes, limit)
     return returns
 
 
@@ -113,14 +114,17 @@ def _play(
     return returns
 
 
-def _actor(policy: Any, greedy: bool, normalize: bool) -> Callable[[Batch], Batch]:
+def _actor(policy: Any, env: VectorEnv, greedy: bool, normalize: bool) -> Callable[[Batch], Batch]:
     if not hasattr(policy, "act"):
         return policy
-    twin, normalizer = copy.copy(policy), getattr(policy, "_normalizer", None)
+    twin = with_own_memory(policy, env.num_envs) if has_memory(policy) else copy.copy(policy)
+    normalizer = getattr(policy, "_normalizer", None)
 
     def act(S: Batch) -> Batch:
         if normalize and isinstance(normalizer, ObservationNormalizer):
             S = normalizer.normalize(S)
+        if has_memory(twin):
+            return twin.act(S, env.starts, greedy=greedy)[0]
         return twin.batch_mode(S) if greedy and hasattr(twin, "batch_mode") else twin.act(S)[0]
 
     return act
