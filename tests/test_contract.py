@@ -146,6 +146,27 @@ def tqc(seed):
     )
 
 
+def with_memory(seed):
+    def cell(output):
+        def func(S, carry, is_training):
+            carry = jnp.tanh(hk.Linear(3)(jnp.hstack([S, carry])))
+            return output(carry), carry
+
+        return func, DISCRETE, lambda n: jnp.zeros((n, 3))
+
+    q = cl.RecurrentQ(*cell(lambda X: X), random_seed=seed)
+    v = cl.RecurrentV(*cell(lambda X: X[:, 0]), random_seed=seed)
+    pi = cl.RecurrentPolicy(*cell(lambda X: {"logits": X}), random_seed=seed)
+    return cl.Agent(pi=pi, greedy=cl.EpsilonGreedy(q), v=v)
+
+
+def remember(parts):
+    starts = BATCH.In == 0
+    unrolled = parts.v.unroll(BATCH.S[None], starts[None], parts.v.carry, S_next=BATCH.S_next[None])
+    parts.v.carry = unrolled.carry
+    return parts.pi.act(BATCH.S, starts), parts.greedy.act(BATCH.S, starts), unrolled.next_output
+
+
 def add_and_sample(buffer):
     buffer.add(BATCH)
     return buffer.sample(3)
@@ -250,6 +271,7 @@ CASES = {
     "Learner": Case(shared_torso, update(), "fixed.gamma"),
     "QEnsemble": Case(redq, update()),
     "StochasticQEnsemble": Case(tqc, update(BOX_BATCH), "temperature.target_entropy"),
+    "Recurrent": Case(with_memory, remember, "greedy.epsilon", dispatches=3),
     "VanillaPG": Case(lambda s: objectives.VanillaPG(make_pi(s), SGD), ascend),
     "PPOClip": Case(lambda s: objectives.PPOClip(make_pi(s), SGD, epsilon=0), ascend, "epsilon"),
     "DeterministicPG": Case(lambda s: objectives.DeterministicPG(make_pi(s), make_q(s)), ascend),
