@@ -116,6 +116,23 @@ MAIN = [
         ),
     ),
     Row(
+        "recurrent_ppo",
+        "Recurrent PPO on Gymnasium",
+        RATE,
+        (
+            Entry("coaxlike", "recurrent_ppo", smoke={"envs": 4, "rollout": 8}),
+            Entry(
+                "sb3-contrib",
+                "on_baselines",
+                {"library": "sb3", "algorithm": "RecurrentPPO", "steps": 2_048},
+                "sb3",
+                must=3,
+                aim=10,
+                differs={"parameters": "torch's LSTM has a second bias"},
+            ),
+        ),
+    ),
+    Row(
         "sac",
         "SAC, eager",
         RATE,

@@ -12,9 +12,18 @@ MODULES = {"sb3": "stable_baselines3", "sbx": "sbx"}
 def build(library, algorithm, env, envs=1, seed=0, **settings):
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # as XLA does: Adam's moments decay into denormals
+    if algorithm == "RecurrentPPO":
+        vector = DummyVecEnv([lambda: _without_velocities(gymnasium.make(env))] * envs)
+        model = importlib.import_module("sb3_contrib").RecurrentPPO
+        return model("MlpLstmPolicy", vector, seed=seed, device="cpu", **settings)
     vector = DummyVecEnv([lambda: gymnasium.make(env)] * envs)  # make_vec_env would add a Monitor
     model = getattr(importlib.import_module(MODULES[library]), algorithm)
     return model("MlpPolicy", vector, seed=seed, device="cpu", **settings)
+
+
+def _without_velocities(env):
+    space = gymnasium.spaces.Box(env.observation_space.low[::2], env.observation_space.high[::2])
+    return gymnasium.wrappers.TransformObservation(env, lambda s: s[::2], space)
 
 
 def parameters(model):

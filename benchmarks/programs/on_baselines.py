@@ -1,4 +1,4 @@
-"""DQN, PPO or SAC on Stable-Baselines3 (`--library sb3`) or on SBX (`--library sbx`)."""
+"""An algorithm on Stable-Baselines3 and its contrib (`--library sb3`) or on SBX (`sbx`)."""
 
 from benchmarks.programs import baselines, protocol
 
@@ -23,13 +23,15 @@ SETTINGS = {
     },
     "SAC": {"env": "Pendulum-v1", "learning_rate": 1e-3, "batch_size": 256},
 }
+SETTINGS["RecurrentPPO"] = SETTINGS["PPO"] | {"ent_coef": 0}
 
 
 def setup(library="sb3", algorithm="DQN", steps=200, capacity=50_000):
-    replays = algorithm != "PPO"
+    replays = "PPO" not in algorithm
+    policy = {"net_arch": [64, 64]} | ({"lstm_hidden_size": 64} if "Recurrent" in algorithm else {})
     replay = {"buffer_size": capacity, "learning_starts": capacity} if replays else {}
     model = baselines.build(
-        library, algorithm, policy_kwargs={"net_arch": [64, 64]}, **SETTINGS[algorithm], **replay
+        library, algorithm, policy_kwargs=policy, **SETTINGS[algorithm], **replay
     )
     work = {"capacity": model.learn(capacity).replay_buffer.size()} if replays else {}
 

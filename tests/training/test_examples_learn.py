@@ -22,3 +22,29 @@ def test_an_example_learns(name, flags, least, mode):
     score, result = load_example(name).main(f"{flags} {mode}".split())
     assert score > least
     assert not result.metrics["skipped_updates"].any()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "flags", "least"),
+    [
+        ("ppo_shared", "--steps 30000", 150),
+        ("pqn", "--steps 100000 --jax", 100),
+        ("tqc", "--steps 5000 --jax", -500),
+        ("crossq", "--steps 5000 --jax", -500),
+        ("droq", "--steps 2000 --jax", -500),
+        ("recurrent_ppo", "--steps 60000", 70),  # with no memory it stays below 50
+        ("r2d2", "--steps 2000", 0.9),
+        ("her", "--bits 10 --steps 3000", 0.8),
+        ("iql", "--steps 4000", -500),  # the dataset has -838
+    ],
+)
+def test_an_example_with_a_loss_or_a_replay_of_its_own_learns(name, flags, least):
+    score, result = load_example(name).main(flags.split())
+    assert score > least
+    assert not result.metrics["skipped_updates"].any()
+
+
+@pytest.mark.slow
+def test_the_agent_from_scratch_learns():
+    assert load_example("from_scratch").main(["--steps", "30000"])[0] > 150
