@@ -142,7 +142,7 @@ def replay_sequences(parts):
 
 
 def with_goals(seed):
-    env = envs.make("BitFlipping-v0", 4, seed=seed, num_bits=3)
+    env = envs.make("BitFlipping-v0", 4, seed=seed, num_bits=3, max_episode_steps=1)
     hindsight = Hindsight(env.dynamics.compute_reward, env.dynamics.compute_terminated)
     return cl.Agent(env=env, buffer=SequenceBuffer(16, seed).allocate(env), it=hindsight)
 

@@ -137,6 +137,11 @@ class Timeline(NamedTuple):
         count, size = self.heads["count"][envs], self.heads["size"][envs]
         return ring.is_held(numbers, count, size, ring.period_of(num_envs * steps) // num_envs)
 
+    def under_way(self) -> Array:
+        """For each environment, the steps so far of an episode that has not ended."""
+        mark = unpacked(self.heads["record"]).mark
+        return namespace(mark).where(mark & ENDED > 0, 0, (mark >> AGE_SHIFT) + 1)
+
     def records(self, slots: Array) -> Record:
         return unpacked(_take(self.columns["records"], slots))
 

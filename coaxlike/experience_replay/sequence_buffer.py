@@ -180,8 +180,8 @@ class SequenceBuffer(SequenceStorage):
     ) -> TransitionBatch:
         """Transitions over ``n`` steps, as :class:`~coaxlike.reward_tracing.NStep` makes them.
 
-        A row spans fewer steps where its episode ends, or where it reaches the newest step. Its
-        ``extra_info`` holds the extras of its first step, if all steps keep theirs.
+        A step can be drawn once ``n`` more have followed it, or its episode has ended. Its
+        ``extra_info`` holds its extras, if all steps keep theirs.
 
         Args:
             batch_size: The number of rows.
@@ -191,7 +191,7 @@ class SequenceBuffer(SequenceStorage):
             hindsight: Gives rows other goals.
 
         Raises:
-            ValueError: If the buffer is empty. Under a JAX transform ``W`` is 0.
+            ValueError: If no step can be drawn yet. Under a JAX transform ``W`` is 0.
         """
         if not (hindsight is None or isinstance(hindsight, Hindsight)):
             raise TypeError(f"hindsight must be a Hindsight or None, got {hindsight!r}")
@@ -227,7 +227,7 @@ class SequenceBuffer(SequenceStorage):
         def read(timeline: Timeline, drawn: Drawn, luck: Luck) -> Sequences:
             return read_sequences(timeline, drawn, span, frames, first_extras)
 
-        return self._draw(read, size, span, span, period, frames)
+        return self._draw(read, size, span, period, frames, waits=False)
 
     def _transitions(
         self, size: int, n: int, frames: int | None, gamma: Scalar, hindsight: Hindsight | None
@@ -235,7 +235,7 @@ class SequenceBuffer(SequenceStorage):
         def read(timeline: Timeline, drawn: Drawn, luck: Luck) -> TransitionBatch:
             return read_transitions(timeline, drawn, luck, n, gamma, frames, hindsight)
 
-        return self._draw(read, size, 1, n, 1, frames)
+        return self._draw(read, size, n, 1, frames, waits=True)
 
     _compiled_sequences = compiled(static=["size", "span", "period", "frames", "first_extras"])(
         _sequences
@@ -247,23 +247,24 @@ class SequenceBuffer(SequenceStorage):
         read: Callable[[Timeline, Drawn, Luck], T],
         size: int,
         span: int,
-        reach: int,
         period: int,
         frames: int | None,
+        waits: bool,
     ) -> T:
-        """Read windows of at least ``span`` steps, and at most ``reach``."""
+        """Read windows. One that ``waits`` needs the step after it too, or its episode's end."""
         steps, history = self._steps, (frames or 1) - 1
         if (timeline := steps.timeline) is None:
             raise ValueError(_TOO_FEW.format(span).format(got=0))
-        if reach + history > timeline.layout.steps:
+        if span + history > timeline.layout.steps:
             earlier = f" and {history} earlier frames" if history else ""
             raise ValueError(
-                f"a window of {reach} steps{earlier} is beyond the capacity, which is "
+                f"a window of {span} steps{earlier} is beyond the capacity, which is "
                 f"{timeline.layout.steps} steps for each of {timeline.layout.num_envs} environments"
             )
         count, held = timeline.heads["count"], timeline.heads["size"]
         priorities = self._own_priorities()
-        starts = whole_windows(count, held, span, period, history)
+        needed = timeline.under_way().clip(max=span) + 1 if waits else span
+        starts = whole_windows(count, held, needed, period, history)
         require((starts.number > 0).any(), ValueError, _TOO_FEW.format(span), held.sum())
 
         def draw(timeline: Timeline, luck: Luck) -> T:

@@ -19,12 +19,11 @@ def read_transitions(
     num_frames: int | None,
     hindsight: Hindsight | None,
 ) -> TransitionBatch:
-    """Each row is cut at its episode's end, or at the write head."""
+    """Each row is cut at its episode's end."""
     (envs, numbers, W, _), xp = drawn, namespace(drawn.envs)
-    to_head = (timeline.heads["count"][envs] - 1 - numbers).clip(min=0)
-    slots = timeline.slots(envs[None], numbers[None] + xp.minimum(offsets(n), to_head[None]))
+    slots = timeline.slots(envs[None], numbers[None] + offsets(n))
     logP, R, places, marks = timeline.records(slots)
-    terminated, ends = marks & TERMINATED > 0, (marks & ENDED > 0) | (offsets(n) >= to_head[None])
+    terminated, ends = marks & TERMINATED > 0, marks & ENDED > 0
     if hindsight is not None:
         goals, R, terminated = hindsight._relabel(timeline, drawn, luck, slots, R, terminated)
         ends = ends | terminated

@@ -58,7 +58,9 @@ class Starts(NamedTuple):
     period: int
 
 
-def whole_windows(count: Array, size: Array, span: int, period: int, history: int) -> Starts:
+def whole_windows(
+    count: Array, size: Array, span: int | Array, period: int, history: int
+) -> Starts:
     """The multiples of ``period`` from which ``span`` steps are held.
 
     Once a ring has dropped a step, its oldest ``history`` steps serve only as earlier frames.

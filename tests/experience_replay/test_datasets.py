@@ -60,7 +60,9 @@ def test_episodes_and_next_observations_keep_every_row():
 def test_a_dataset_is_shared_among_environments_that_then_add_to_it():
     episodes = [episode([0, 1, 2, 3], False), episode([10, 11, 12], True)]
     buffer = from_minari(episodes, 0, on_host=True, num_envs=3, capacity=9, alpha=0.5)
-    buffer.add(np.int32([20, 30, 40]), np.zeros(3, int), outcome(np.int32([21, 31, 41])))
+    buffer.add(
+        np.int32([20, 30, 40]), np.zeros(3, int), outcome(np.int32([21, 31, 41]), truncated=True)
+    )
     assert transitions(buffer) == FIVE_ROWS | {(20, 21, 0.5), (30, 31, 0.5), (40, 41, 0.5)}
 
 
@@ -136,6 +138,9 @@ def test_steps_come_back_from_minari(minari):
     for A in np.linspace(-1, 1, 6, dtype=np.float32).reshape(3, 2, 1):
         buffer.add(env.observation, A, env.step(A))
     dataset = to_minari(buffer, "pendulum-v0", env, env="Pendulum-v1")
-    ours, theirs = (x.sample(200, n=2) for x in (buffer, from_minari(dataset, 0, on_host=True)))
-    assert rows_of(*ours[:6]) == rows_of(*theirs[:6]) and len(rows_of(ours.S)) == 6
+    ours, theirs = (
+        x.sample_sequences(200, 1) for x in (buffer, from_minari(dataset, 0, on_host=True))
+    )
+    ours, theirs = (rows_of(*(column[0] for column in x[:5])) for x in (ours, theirs))
+    assert ours == theirs and len(ours) == 6
     assert dataset.env_spec.id == "Pendulum-v1"

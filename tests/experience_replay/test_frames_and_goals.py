@@ -58,7 +58,10 @@ def test_stacks_keep_the_final_observation_and_replay_rebuilds_them(store, endin
         [12, 13, 14, 13, 14, 15],
     ]
     batch = buffer.sample(200)
-    assert rows_of(batch.idx, *batch.S, *batch.S_next) == {(i, *x) for i, x in enumerate(acted)}
+    expected = [(i, *x) for i, x in enumerate(acted)]
+    assert rows_of(batch.idx, *batch.S, *batch.S_next) == set(expected[:6])  # the rest have to wait
+    steps = buffer.sample_sequences(200, 1)
+    assert rows_of(steps.idx, *(x[0] for x in (*steps.S, *steps.S_next))) == set(expected)
     assert np.stack(env.reset()).tolist() == [[50, 50]] * 3
 
 
@@ -161,7 +164,7 @@ def test_the_search_for_an_episodes_end(bound):
 
 def test_hindsight_names_what_is_wrong():
     with pytest.raises(TypeError, match="achieved_goal"):
-        count_up(new("host", 4), [0]).sample(1, hindsight=Hindsight(cost, None))
+        count_up(new("host", 4), [0, 1]).sample(1, hindsight=Hindsight(cost, None))
     with pytest.raises(ValueError, match="compute_reward must give a value for each row"):
         with_episodes("host", [0, 1, 9]).sample(2, hindsight=Hindsight(lambda *_: 0.0, None))
     with pytest.raises(ValueError, match="strategy"):

@@ -168,3 +168,15 @@ def test_n_step_rows_are_those_of_the_tracer():
     for name in "S", "A", "logP", "Rn", "In", "A_next", "logP_next":
         np.testing.assert_array_equal(getattr(batch, name), getattr(expected, name))
     np.testing.assert_array_equal(batch.S_next[batch.In > 0], expected.S_next[batch.In > 0])
+
+
+def test_a_row_waits_for_its_next_action_or_its_episodes_end():
+    buffer = count_up(new("host", 9), range(4))
+    batch = buffer.sample(99, n=2, gamma=0.5)
+    assert rows_of(batch.S, batch.A_next, batch.Rn, batch.In) == {
+        (0, 2, 0.5, 0.25),
+        (1, 3, 2, 0.25),
+    }
+    buffer.add(4 * ONE, ACTION, outcome(5 * ONE, terminated=True, length=5))
+    count_up(buffer, [20])
+    assert set(buffer.sample(99, n=2).S.tolist()) == {0, 1, 2, 3, 4}
