@@ -15,7 +15,21 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from coaxlike import training
-from docs.examples import crossq, dqn, droq, ppo, ppo_shared, pqn, sac, td3, tqc
+from docs.examples import (
+    crossq,
+    dqn,
+    droq,
+    her,
+    iql,
+    ppo,
+    ppo_shared,
+    pqn,
+    r2d2,
+    recurrent_ppo,
+    sac,
+    td3,
+    tqc,
+)
 
 SEEDS = range(5)  # the examples were tuned on seeds from 100 up
 EXAMPLES = {
@@ -28,6 +42,10 @@ EXAMPLES = {
     "TQC": tqc,
     "CrossQ": crossq,
     "DroQ": droq,
+    "Recurrent PPO": recurrent_ppo,
+    "R2D2": r2d2,
+    "DQN with hindsight": her,
+    "IQL": iql,
 }
 
 
@@ -42,6 +60,46 @@ class Task(NamedTuple):
     def name(self):
         return f"{self.agent.replace(', ', '-').replace(' ', '-')}-{self.env}"
 
+    @property
+    def argv(self):
+        return f"--env {self.env} --steps {self.steps} {self.flags}"
+
+
+class Contrast(NamedTuple):
+    """An example with its defaults, beside a control that a flag turns it into."""
+
+    agent: str
+    task: str
+    control: str
+    flag: str
+    argv: str = ""
+    is_control: bool = False
+
+    @property
+    def name(self):
+        return self.agent.replace(" ", "-") + "-control" * self.is_control
+
+    def as_control(self):
+        return self._replace(argv=f"{self.argv} {self.flag}", is_control=True)
+
+
+CONTRASTS = [
+    Contrast(
+        "Recurrent PPO",
+        "CartPole with no velocities, 100,000 steps",
+        "No memory",
+        "--no-memory",
+        "--jax",
+    ),
+    Contrast("R2D2", "Recall a cue after 20 steps, 48,000 steps", "No memory", "--no-memory"),
+    Contrast(
+        "DQN with hindsight",
+        "Flip 20 bits to a goal, 320,000 steps",
+        "No hindsight",
+        "--no-hindsight",
+    ),
+    Contrast("IQL", "Pendulum, from 40,000 recorded steps", "Behaviour cloning", "--clone"),
+]
 
 TASKS = [
     Task("CartPole-v1", "DQN", 50_000, "500"),
@@ -64,11 +122,11 @@ def measure(task, seed, folder):
     path = folder / f"{task.name}-{seed}.json"
     if not path.exists():
         start = time.perf_counter()
-        argv = f"--env {task.env} --steps {task.steps} --seed {seed} {task.flags}".split()
-        score, result = EXAMPLES[task.agent].main(argv)
-        curve = {name: result.metrics[name].tolist() for name in ("env_steps", "episode_return")}
+        score, result = EXAMPLES[task.agent].main(f"{task.argv} --seed {seed}".split())
+        names = result.metrics.keys() & {"env_steps", "episode_return"}
+        curve = {name: result.metrics[name].tolist() for name in names}
         path.write_text(
-            json.dumps({"score": score, "seconds": time.perf_counter() - start} | curve)
+            json.dumps({"score": float(score), "seconds": time.perf_counter() - start} | curve)
         )
     return json.loads(path.read_text())
 
@@ -87,6 +145,23 @@ def table(results):
     return "\n".join(lines) + "\n"
 
 
+def contrasts(pairs):
+    def summary(runs):
+        low, median, high = np.percentile([run["score"] for run in runs], [0, 50, 100])
+        form = ".1%" if low >= 0 and high <= 1 else ".0f"
+        return f"**{median:{form}}** ({low:{form}} to {high:{form}})"
+
+    lines = [
+        "| Agent | Task | Median (range) | Control | Median (range) |",
+        "|---|---|---|---|---|",
+    ]
+    for row, (own, control) in pairs.items():
+        lines.append(
+            f"| {row.agent} | {row.task} | {summary(own)} | {row.control} | {summary(control)} |"
+        )
+    return "\n".join(lines) + "\n"
+
+
 def curves(results):
     names = list(dict.fromkeys(task.env for task in results))
     rows = (len(names) + 1) // 2
@@ -99,15 +174,24 @@ def curves(results):
 
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--only", nargs="+", choices=[task.name for task in TASKS])
+    parser.add_argument("--only", nargs="+", choices=[task.name for task in TASKS + CONTRASTS])
     parser.add_argument("--output", type=Path, default=Path("benchmarks/.results/scores"))
     args = parser.parse_args(argv)
     args.output.mkdir(parents=True, exist_ok=True)
-    tasks = [task for task in TASKS if not args.only or task.name in args.only]
-    results = {task: [measure(task, seed, args.output) for seed in SEEDS] for task in tasks}
-    (args.output / "scores.md").write_text(table(results))
-    curves(results).savefig(args.output / "scores.png", dpi=100)
-    print(table(results))
+
+    def chosen(tasks):
+        return [task for task in tasks if not args.only or task.name in args.only]
+
+    def runs(task):
+        return [measure(task, seed, args.output) for seed in SEEDS]
+
+    results = {task: runs(task) for task in chosen(TASKS)}
+    pairs = {row: (runs(row), runs(row.as_control())) for row in chosen(CONTRASTS)}
+    text = f"{table(results)}\n{contrasts(pairs)}"
+    (args.output / "scores.md").write_text(text)
+    if results:
+        curves(results).savefig(args.output / "scores.png", dpi=100)
+    print(text)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import argparse
 
 import haiku as hk
-import jax.numpy as jnp
+import jax
 import optax
 
 import coaxlike
@@ -11,16 +11,16 @@ from coaxlike import envs, ops, training
 from coaxlike.learners import Learner
 from coaxlike.normalizers import ObservationNormalizer, RewardNormalizer
 
-NUM_ENVS, ROLLOUT, EPOCHS, MINIBATCHES = 32, 16, 8, 2
+NUM_ENVS, ROLLOUT, EPOCHS, MINIBATCHES = 16, 32, 8, 2
 
 
-def make(env, seed, num_steps, memory=True, learning_rate=2e-3, gamma=0.98, units=32):
+def make(env, seed, num_steps, memory=True, learning_rate=2e-3, gamma=0.99, units=32):
     def initial(batch_size):
         return hk.LSTM(units).initial_state(batch_size)
 
     def network(S, carry, outputs, scale):
         X, carry = hk.LSTM(units)(S, carry if memory else initial(len(S)))
-        X = jnp.tanh(hk.Linear(64)(X))
+        X = jax.nn.relu(hk.Linear(64)(X))
         return hk.Linear(outputs, w_init=hk.initializers.Orthogonal(scale))(X), carry
 
     def actor(S, carry, is_training):
@@ -68,7 +68,7 @@ def step(agent, t):
     S_next = agent.observations.normalize(outcome.S_next)
     V, V_next, agent.v.carry = agent.v.unroll(S, starts, agent.v.carry, S_next=S_next)
     ends = outcome.terminated, outcome.truncated
-    Adv = ops.gae(outcome.R, V, V_next, *ends, agent.rewards.gamma, 0.95)
+    Adv = ops.gae(outcome.R, V, V_next, *ends, agent.rewards.gamma, 0.9)
     steps, size = (S, starts, A, logP, V + Adv, Adv, outcome.valid), Adv.shape[1] // MINIBATCHES
     batches = ops.shuffled_sequences(agent.pi.rng, steps, carries, size, num_epochs=EPOCHS)
     return agent, (outcome, agent.for_each(lambda agent, x: agent.learner.update(x), batches))
@@ -78,7 +78,7 @@ def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--env", default="CartPoleNoVelocity-v0")
     parser.add_argument("--jax", action="store_true", help="use the JAX environment, and compile")
-    parser.add_argument("--steps", type=int, default=200_000)
+    parser.add_argument("--steps", type=int, default=100_000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--no-memory", action="store_true", help="forget the carry at each step")
     args = parser.parse_args(argv)
