@@ -4,6 +4,7 @@ from collections.abc import Hashable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from gymnasium.spaces import Space
 
 from coaxlike.approximators import networks
@@ -13,7 +14,7 @@ from coaxlike.approximators.network import Network
 from coaxlike.approximators.of_states import StateDistribution
 from coaxlike.core.methods import compiled
 from coaxlike.normalizers import ObservationNormalizer
-from coaxlike.ops.encoders import encoder_for
+from coaxlike.ops.encoders import OneHotEncoder, encoder_for
 from coaxlike.ops.spaces import map_space, safe_sample, space_of
 from coaxlike.proba_dists.base import Distribution
 from coaxlike.typing import Batch, HasSpaces, Key, Params, PyTree
@@ -96,7 +97,10 @@ class NetworkPolicy(StateDistribution):
 
         def as_rows(space: Space, x: Batch) -> jax.Array:
             encoder = encoder_for(space)
-            return jnp.asarray(encoder.as_rows(encoder.prepare(x)))
+            x = encoder.prepare(x)
+            if isinstance(encoder, OneHotEncoder):  # which has counted from the space's start
+                x = x + np.array([encoder.starts], x.dtype)
+            return jnp.asarray(encoder.as_rows(x))
 
         return map_space(as_rows, self.observation_space, S)
 

@@ -1,11 +1,14 @@
 """Network, and the policy that reads one."""
 
+from types import SimpleNamespace
+
 import gymnasium
 import haiku as hk
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from gymnasium.spaces import Discrete, MultiDiscrete, Tuple
 from scipy import stats
 
 import coaxlike as cl
@@ -80,3 +83,12 @@ def test_the_wrong_part_of_the_output_is_named(output):
     network = cl.Network(lambda S: ({"logits": S[:, :2]}, S[:, 0]), env.observation)
     with pytest.raises(TypeError, match="must give the distribution's parameters"):
         cl.NetworkPolicy(network, env, output=output)
+
+
+def test_a_policy_hands_on_whole_numbers_that_do_not_start_at_zero():
+    space = Tuple([Discrete(3, start=1), MultiDiscrete([3, 3], start=[-1, 5])])
+    env = SimpleNamespace(observation_space=space, action_space=Discrete(3))
+    S = np.array([1, 3]), np.array([[-1, 5], [0, 7]])
+    network = cl.Network(lambda S: {"logits": jnp.column_stack(S).astype(float)}, S)
+    logits = cl.NetworkPolicy(network, env).batch_dist_params(S)["logits"]
+    assert logits.tolist() == [[1, -1, 5], [3, 0, 7]]
