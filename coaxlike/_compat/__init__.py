@@ -2,12 +2,13 @@
 
 import _signal
 import functools
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
 from jax.extend.core import get_opaque_trace_state
 from jax.extend.random import threefry_2x32
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from coaxlike.typing import PyTree
 
@@ -25,6 +26,12 @@ def setting(name: str) -> object:
 def encrypt(key: jax.typing.ArrayLike, block: jax.typing.ArrayLike) -> jax.Array:
     """Threefry of two uint32 words under two others."""
     return threefry_2x32(key, block)
+
+
+def depends_on(function: Callable[[jax.Array], PyTree], x: jax.Array) -> bool:
+    """Whether any result of a function is computed from its argument."""
+    jaxpr = jax.make_jaxpr(function)(x).jaxpr
+    return bool(dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1][0])
 
 
 def varying_axes(tree: object) -> frozenset[Hashable]:

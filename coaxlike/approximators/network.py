@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 
+from coaxlike._compat import depends_on
 from coaxlike.approximators import networks
 from coaxlike.approximators.base import Approximator
 from coaxlike.approximators.reading import is_inside_loss, read
@@ -52,9 +53,7 @@ class Network(Approximator):
         self._seed(random_seed, "approximator")
         init = networks.initializer(self._call_func, "none", inputs)
         self.params, self.function_state = params, state = jax.jit(init)(key := self._initial_key())
-        traced = jax.make_jaxpr(lambda key: self._on(inputs)(params, state, key, False))(key)
-        uses = (variable for equation in traced.eqns for variable in equation.invars)
-        self._is_random = any(variable is traced.jaxpr.invars[0] for variable in uses)
+        self._is_random = depends_on(lambda k: self._on(inputs)(params, state, k, False)[0], key)
 
     def __call__(self, *inputs: PyTree, is_training: bool | None = None, **keywords: PyTree) -> Any:
         """The function's output.

@@ -92,3 +92,11 @@ def test_a_policy_hands_on_whole_numbers_that_do_not_start_at_zero():
     network = cl.Network(lambda S: {"logits": jnp.column_stack(S).astype(float)}, S)
     logits = cl.NetworkPolicy(network, env).batch_dist_params(S)["logits"]
     assert logits.tolist() == [[1, -1, 5], [3, 0, 7]]
+
+
+def test_a_key_that_the_output_does_not_use_leaves_a_network_plain():
+    def func(X, is_training):
+        X = hk.dropout(hk.next_rng_key(), 0.5 if is_training else 0.0, X)
+        return hk.scan(lambda total, x: (total + x, None), 0.0, X)[0]  # which threads the key
+
+    assert jax.grad(cl.Network(func, np.ones(2)))(jnp.ones(2)).tolist() == [1, 1]
