@@ -159,12 +159,14 @@ class Recurrent(Approximator):
         return read(self, keys[2], evaluate)
 
     def _over_time(self, name: str, key: Key, inputs: tuple[Batch, Batch], starts: Array) -> PyTree:
-        features = self._features(key, *inputs)
-        leads = {jnp.shape(x)[:2] for x in jax.tree.leaves(inputs)}
-        if leads != {starts.shape} or {*map(num_rows, features)} != {starts.size}:
-            raise ValueError(
-                f"{name} must have the leading axes {starts.shape} of starts, got {sorted(leads)}"
-            )
+        shapes = [jnp.shape(x) for x in jax.tree.leaves(inputs)]
+        message = f"{name} must have the leading axes {starts.shape} of starts"
+        if (leads := {shape[:2] for shape in shapes}) != {starts.shape}:
+            raise ValueError(f"{message}, got {sorted(leads)}")
+        rows = jax.tree.map(lambda x: x.reshape(starts.size, *x.shape[2:]), inputs)
+        features = self._features(key, *rows)  # a user's preprocessor knows one batch axis
+        if {*map(num_rows, features)} != {starts.size}:
+            raise ValueError(f"{message}, and then one member of its space, got {shapes}")
         return jax.tree.map(lambda x: x.reshape(*starts.shape, *x.shape[1:]), features)
 
 

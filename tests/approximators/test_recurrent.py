@@ -263,3 +263,14 @@ def test_mistakes_are_named_and_change_nothing():
         with pytest.raises(error, match=message):
             call()
     assert not q.carry.any()
+
+
+def test_a_preprocessor_gets_one_batch_axis_in_an_unroll_too():
+    def halved(rng, S):
+        return jnp.atleast_2d(S) / 2
+
+    v = cl.RecurrentV(summing, THREE, jnp.zeros, observation_preprocessor=halved)
+    S = np.arange(6.0).reshape(2, 3, 1)
+    unrolled = v.unroll(S, np.zeros((2, 3), bool), S_next=S)
+    assert unrolled.output.tolist() == [[0, 0.5, 1], [1.5, 2.5, 3.5]]
+    assert unrolled.next_output.tolist() == [[0, 1, 2], [3, 4.5, 6]]
