@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from coaxlike._base.public import stored
+from coaxlike._compat import as_varying, varying_axes
 from coaxlike.approximators import networks
 from coaxlike.approximators.base import Approximator
 from coaxlike.approximators.examples import ExampleData
@@ -62,7 +63,7 @@ class Recurrent(Approximator):
         random_seed: Seed,
     ) -> None:
         self._initial = _first_carry(initial_carry)
-        self.reset(getattr(env, "num_envs", 1))
+        self.carry = _repeated(self._initial, as_count(getattr(env, "num_envs", 1), "num_envs"))
 
         def output_of(*inputs: Batch, is_training: bool) -> Batch:
             result = func(*inputs, self._initial, is_training=is_training)
@@ -77,8 +78,10 @@ class Recurrent(Approximator):
         Args:
             num_envs: The number of rows from now on. By default, as many as before.
         """
-        size = num_rows(self.carry) if num_envs is None else as_count(num_envs, "num_envs")
-        self.carry = jax.tree.map(lambda x: jnp.repeat(x, size, axis=0), self._initial)
+        axis = self._key.ndim - 1  # after the lanes of a sweep
+        held = jax.tree.leaves(self.carry)[0].shape[axis]
+        size = held if num_envs is None else as_count(num_envs, "num_envs")
+        self.carry = as_varying(_repeated(self._initial, size, axis), varying_axes(self.carry))
 
     def function(  # type: ignore[override]
         self, params: Params, state: Params, rng: Key, *inputs: Batch, is_training: bool = False
@@ -133,7 +136,7 @@ class Recurrent(Approximator):
         has_next = next_inputs[0] is not None
         X_next = self._over_time("S_next", keys[1], next_inputs, starts) if has_next else None
         if carry is None:
-            carry = jax.tree.map(lambda x: jnp.repeat(x, starts.shape[1], axis=0), self._initial)
+            carry = _repeated(self._initial, starts.shape[1])
 
         def evaluate(params: Params, state: Params, key: Key, mode: bool) -> tuple[PyTree, Params]:
             def cell(row: PyTree, carry: Batch, state: Params) -> tuple[Batch, Batch, Params]:
@@ -184,6 +187,10 @@ def _first_carry(initial_carry: InitialCarry) -> Batch:
     if not shapes or any(shape[:1] != (1,) for shape in shapes):
         raise TypeError(f"initial_carry(1) must give arrays of one row, got the shapes {shapes}")
     return carry
+
+
+def _repeated(carry: Batch, size: int, axis: int = 0) -> Batch:
+    return jax.tree.map(lambda x: jnp.repeat(x, size, axis=axis), carry)
 
 
 def _parted(result: Any, old: Batch) -> tuple[Batch, Batch]:

@@ -274,3 +274,22 @@ def test_a_preprocessor_gets_one_batch_axis_in_an_unroll_too():
     unrolled = v.unroll(S, np.zeros((2, 3), bool), S_next=S)
     assert unrolled.output.tolist() == [[0, 0.5, 1], [1.5, 2.5, 3.5]]
     assert unrolled.next_output.tolist() == [[0, 1, 2], [3, 4.5, 6]]
+
+
+def test_reset_serves_a_sweep_and_each_device():
+    def make(seed):
+        return cl.Agent(v=cl.RecurrentV(summing, THREE, jnp.ones, random_seed=seed))
+
+    sweep = jax.vmap(make)(jnp.arange(2))
+    sweep.v.reset()
+    assert sweep.v.carry.tolist() == [[1] * 3] * 2
+
+    def step(agent, t):
+        agent.v.carry += 1
+        agent.when(t == 1, lambda agent: agent.v.reset())
+        return agent, {}
+
+    agent = make(0)
+    agent.v.reset(4)
+    run(step, agent, 3, mesh=Mesh(np.array(jax.devices("cpu")), ("d",)))
+    assert agent.v.carry.tolist() == [2] * 4
