@@ -171,8 +171,10 @@ class DiscretizedIntervalDist(LogitsDistribution, ValueDistribution):
     def _mix(self, dist_params: PyTree, weights: jax.Array) -> PyTree:
         weights = as_floats(weights)[..., None]
         logits = read_param(dist_params, "logits", (weights.shape[1], self._n))
-        probas = jnp.sum(weights * jax.nn.softmax(jnp.where(weights == 0, 0, logits)), axis=1)
-        is_empty = probas == 0
+        is_dropped, is_masked = weights == 0, jnp.isneginf(logits).all(axis=-1, keepdims=True)
+        each = jax.nn.softmax(jnp.where(is_dropped | is_masked, 0, logits))
+        probas = jnp.sum(weights * each, axis=1)
+        is_empty = (probas == 0) | (is_masked & ~is_dropped).any(axis=1)  # as a mean with -inf is
         return {"logits": jnp.where(is_empty, -jnp.inf, jnp.log(jnp.where(is_empty, 1, probas)))}
 
     def _distance(self, target_params: PyTree, dist_params: PyTree) -> jax.Array:

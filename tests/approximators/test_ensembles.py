@@ -269,3 +269,14 @@ def test_what_cannot_be_reduced_is_refused_and_changes_nothing():
         td_learning.ClippedDoubleQLearning(qs, [policy()], constants([1], Mean()))
     with pytest.raises((TypeError, ValueError), match=r"other\.params"):
         qs.soft_update(constants([1, 2, 3], Mean()), 0.5)
+
+
+@pytest.mark.parametrize("reduction", [Minimum(), Mean()])
+def test_an_action_that_categorical_members_mask_stays_masked(reduction):
+    def func(S, is_training):
+        logits = jnp.array([[9.0, -9.0], [-np.inf, -np.inf], [0.0, 0.0]])
+        return {"logits": jnp.broadcast_to(logits, (len(S), 3, 2))}
+
+    options = {"reduction": reduction, "value_range": (0, 4), "num_bins": 2}
+    values = cl.StochasticQEnsemble(func, DISCRETE, 2, **options).batch_mean(np.zeros((1, 2)))
+    np.testing.assert_allclose(values, [[1, -np.inf, 2]], atol=1e-5)
