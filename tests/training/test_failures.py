@@ -16,7 +16,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 import coaxlike as cl
 from coaxlike import Agent, checkpoint
-from coaxlike.experience_replay import PrioritizedReplayBuffer, SimpleReplayBuffer
+from coaxlike.experience_replay import PrioritizedReplayBuffer, SimpleReplayBuffer, from_d4rl
 from tests.small import Counter, device_buffer, held, rows, run, tick
 
 both_modes = pytest.mark.parametrize("compiled", [False, True])
@@ -228,3 +228,17 @@ def test_the_death_of_a_worker_saves_and_lets_the_others_be_closed(tmp_path):
         run(step, agent, 999, checkpoint_dir=tmp_path)
     agent.env.close()
     assert saved(tmp_path) == {3: 3} and not any(p.is_alive() for p in vector.processes)
+
+
+def test_a_failed_step_keeps_the_alpha_of_a_sequence_buffer_with_its_priorities():
+    arrays = dict.fromkeys(["observations", "actions", "rewards", "terminals"], np.ones(2))
+    buffer = from_d4rl(arrays, 0, on_host=True, alpha=1.0, epsilon=0.0)
+    buffer.update([0, 1], [1.0, 4.0])
+
+    def step(agent, t):
+        agent.buffer.alpha = 0.5
+        raise OSError("no room")
+
+    with pytest.raises(OSError, match="no room"):
+        run(step, Agent(buffer=buffer), 1, compiled=False)
+    assert buffer.alpha == 0.5 and set(buffer.sample(64).W.tolist()) == {0.5, 1}
