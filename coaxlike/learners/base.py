@@ -49,8 +49,8 @@ class Learner(Seeded):
         loss: The function.
         networks: What to train, by name: each a :class:`~coaxlike.Network`, another function with
             weights, or a list of them. A policy with no weights of its own stands for its network.
-        optimizer: An optax optimiser, which sees a dict of weights by those names. By default,
-            Adam at 1e-3.
+        optimizer: An optax optimiser. It sees a dict of weights by each network's path, such as
+            ``"model"``, ``"critics[0]"`` or ``"pi.q"``. By default, Adam at 1e-3.
         fixed: What the loss only reads, by name: target networks, other parts, arrays and numbers.
             They get no gradient and run in evaluation mode, even one that is also in ``networks``.
             Numbers are traced, so a size belongs in the loss function itself.
