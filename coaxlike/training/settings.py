@@ -11,6 +11,7 @@ import numpy as np
 from coaxlike._base.hosts import on_host
 from coaxlike._base.public import is_published
 from coaxlike._base.statics import contents
+from coaxlike.approximators.ensembles import Ensemble
 from coaxlike.checkpoint.episodes import gymnasium_envs
 from coaxlike.checkpoint.parts import Field, Parts
 from coaxlike.core.agent import Agent
@@ -150,6 +151,11 @@ def _described(parts: Parts) -> dict[str, str]:
     }
     found |= {
         join(path, "seed"): env._runner.seed for path, env in gymnasium_envs(parts.named).items()
+    }
+    found |= {
+        join(path, "reduction"): node.reduction
+        for path, node in parts.named.items()
+        if isinstance(node, Ensemble)
     }
     texts = {path: repr(value) for path, value in found.items()}
     return {path: x for path, x in texts.items() if len(x) <= _LONGEST_SHOWN and "0x" not in x}

@@ -19,6 +19,7 @@ from coaxlike.regularizers import Temperature
 from coaxlike.value_losses import mse
 from tests.counting import count_dispatches
 from tests.examples import load_example
+from tests.small import run
 
 DISCRETE, BOX = cl.envs.make("MountainCar-v0", 4, seed=0), cl.envs.make("Pendulum-v1", 4, seed=0)
 SGD = optax.sgd(0.1)
@@ -280,3 +281,13 @@ def test_an_action_that_categorical_members_mask_stays_masked(reduction):
     options = {"reduction": reduction, "value_range": (0, 4), "num_bins": 2}
     values = cl.StochasticQEnsemble(func, DISCRETE, 2, **options).batch_mean(np.zeros((1, 2)))
     np.testing.assert_allclose(values, [[1, -np.inf, 2]], atol=1e-5)
+
+
+def test_a_resumed_run_names_another_reduction(tmp_path):
+    def resume(reduction, stop):
+        agent = cl.Agent(qs=constants([1, 2], reduction))
+        run(lambda agent, t: (agent, {}), agent, stop, compiled=False, checkpoint_dir=tmp_path)
+
+    resume(Mean(), 1)
+    with pytest.warns(UserWarning, match=r"qs.reduction was Mean\(\), and is now Minimum"):
+        resume(Minimum(), 2)
