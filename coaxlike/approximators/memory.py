@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from coaxlike._base.public import stored
+from coaxlike._compat import as_varying, varying_axes
 from coaxlike.approximators import networks
 from coaxlike.approximators.base import Approximator
 from coaxlike.approximators.examples import ExampleData
@@ -62,7 +63,7 @@ class Recurrent(Approximator):
         random_seed: Seed,
     ) -> None:
         self._initial = _first_carry(initial_carry)
-        self.reset(getattr(env, "num_envs", 1))
+        self.carry = _repeated(self._initial, as_count(getattr(env, "num_envs", 1), "num_envs"))
 
         def output_of(*inputs: Batch, is_training: bool) -> Batch:
             result = func(*inputs, self._initial, is_training=is_training)
@@ -77,8 +78,10 @@ class Recurrent(Approximator):
         Args:
             num_envs: The number of rows from now on. By default, as many as before.
         """
-        size = num_rows(self.carry) if num_envs is None else as_count(num_envs, "num_envs")
-        self.carry = jax.tree.map(lambda x: jnp.repeat(x, size, axis=0), self._initial)
+        axis = self._key.ndim - 1  # after the lanes of a sweep
+        held = jax.tree.leaves(self.carry)[0].shape[axis]
+        size = held if num_envs is None else as_count(num_envs, "num_envs")
+        self.carry = as_varying(_repeated(self._initial, size, axis), varying_axes(self.carry))
 
     def function(  # type: ignore[override]
         self, params: Params, state: Params, rng: Key, *inputs: Batch, is_training: bool = False
@@ -133,7 +136,7 @@ class Recurrent(Approximator):
         has_next = next_inputs[0] is not None
         X_next = self._over_time("S_next", keys[1], next_inputs, starts) if has_next else None
         if carry is None:
-            carry = jax.tree.map(lambda x: jnp.repeat(x, starts.shape[1], axis=0), self._initial)
+            carry = _repeated(self._initial, starts.shape[1])
 
         def evaluate(params: Params, state: Params, key: Key, mode: bool) -> tuple[PyTree, Params]:
             def cell(row: PyTree, carry: Batch, state: Params) -> tuple[Batch, Batch, Params]:
@@ -159,12 +162,14 @@ class Recurrent(Approximator):
         return read(self, keys[2], evaluate)
 
     def _over_time(self, name: str, key: Key, inputs: tuple[Batch, Batch], starts: Array) -> PyTree:
-        features = self._features(key, *inputs)
-        leads = {jnp.shape(x)[:2] for x in jax.tree.leaves(inputs)}
-        if leads != {starts.shape} or {*map(num_rows, features)} != {starts.size}:
-            raise ValueError(
-                f"{name} must have the leading axes {starts.shape} of starts, got {sorted(leads)}"
-            )
+        shapes = [jnp.shape(x) for x in jax.tree.leaves(inputs)]
+        message = f"{name} must have the leading axes {starts.shape} of starts"
+        if (leads := {shape[:2] for shape in shapes}) != {starts.shape}:
+            raise ValueError(f"{message}, got {sorted(leads)}")
+        rows = jax.tree.map(lambda x: x.reshape(starts.size, *x.shape[2:]), inputs)
+        features = self._features(key, *rows)  # a user's preprocessor knows one batch axis
+        if {*map(num_rows, features)} != {starts.size}:
+            raise ValueError(f"{message}, and then one member of its space, got {shapes}")
         return jax.tree.map(lambda x: x.reshape(*starts.shape, *x.shape[1:]), features)
 
 
@@ -182,6 +187,10 @@ def _first_carry(initial_carry: InitialCarry) -> Batch:
     if not shapes or any(shape[:1] != (1,) for shape in shapes):
         raise TypeError(f"initial_carry(1) must give arrays of one row, got the shapes {shapes}")
     return carry
+
+
+def _repeated(carry: Batch, size: int, axis: int = 0) -> Batch:
+    return jax.tree.map(lambda x: jnp.repeat(x, size, axis=axis), carry)
 
 
 def _parted(result: Any, old: Batch) -> tuple[Batch, Batch]:

@@ -263,3 +263,33 @@ def test_mistakes_are_named_and_change_nothing():
         with pytest.raises(error, match=message):
             call()
     assert not q.carry.any()
+
+
+def test_a_preprocessor_gets_one_batch_axis_in_an_unroll_too():
+    def halved(rng, S):
+        return jnp.atleast_2d(S) / 2
+
+    v = cl.RecurrentV(summing, THREE, jnp.zeros, observation_preprocessor=halved)
+    S = np.arange(6.0).reshape(2, 3, 1)
+    unrolled = v.unroll(S, np.zeros((2, 3), bool), S_next=S)
+    assert unrolled.output.tolist() == [[0, 0.5, 1], [1.5, 2.5, 3.5]]
+    assert unrolled.next_output.tolist() == [[0, 1, 2], [3, 4.5, 6]]
+
+
+def test_reset_serves_a_sweep_and_each_device():
+    def make(seed):
+        return cl.Agent(v=cl.RecurrentV(summing, THREE, jnp.ones, random_seed=seed))
+
+    sweep = jax.vmap(make)(jnp.arange(2))
+    sweep.v.reset()
+    assert sweep.v.carry.tolist() == [[1] * 3] * 2
+
+    def step(agent, t):
+        agent.v.carry += 1
+        agent.when(t == 1, lambda agent: agent.v.reset())
+        return agent, {}
+
+    agent = make(0)
+    agent.v.reset(4)
+    run(step, agent, 3, mesh=Mesh(np.array(jax.devices("cpu")), ("d",)))
+    assert agent.v.carry.tolist() == [2] * 4
