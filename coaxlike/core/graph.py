@@ -197,8 +197,7 @@ def run_on_copies(
 def _refuse_static_change(graph: Graph, nodes: list[Component], where: str) -> None:
     for node, (layout, positions) in zip(nodes, graph, strict=True):
         now, children = _layout(node)
-        old = {**layout.attributes, **dict(layout.fields)}
-        new = {**now.attributes, **dict(now.fields)}
+        old, new = ({**x.attributes, **{k: State for k, _ in x.fields}} for x in (layout, now))
         changed = [k for k in sorted({*old, *new}) if old.get(k) != new.get(k)] or [
             path
             for path, i, child in zip(layout.child_paths, positions, children, strict=True)

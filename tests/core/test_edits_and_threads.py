@@ -177,3 +177,19 @@ def test_a_thread_that_samples_undoes_no_add():
         for i in range(1, 100):
             buffer.add(rows([i]))
     assert [row.Rn.item() for row in buffer] == list(range(100))
+
+
+def test_loading_a_dump_of_a_users_class_leaves_its_objects_usable():
+    class Total(cl.core.Component):  # stored by value, so a load gives the class new declarations
+        value = cl.core.State()
+
+        @cl.core.compiled
+        def add(self, x):
+            self.value += jnp.sum(x)
+
+    total = Total()
+    total.value = 0.0
+    total.add(1.0)
+    twin = cl.utils.loads(cl.utils.dumps(total))
+    total.add(np.ones(2))
+    assert (total.value, twin.value) == (3, 1)
