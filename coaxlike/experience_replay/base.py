@@ -20,23 +20,15 @@ from coaxlike.ops.arguments import as_array, as_count
 from coaxlike.typing import Array, HasSpaces, Seed
 
 
-class ReplayBuffer(HoldsContents, Seeded):
-    """The base class of the replay buffers."""
+class Buffer(HoldsContents, Seeded):
+    """Holds experience in a store, which is the first of its ``_holders``."""
 
-    _holders: ClassVar[tuple[str, ...]] = ("_rows",)
-    _rows: Any  # HostRows or DeviceRows
-
-    def __init__(self, capacity: int, random_seed: Seed = None) -> None:
-        try:
-            self._capacity = as_size("capacity", capacity)
-        except ValueError as error:
-            raise TypeError(*error.args) from None  # as in coax
-        self._seed(random_seed, "replay")
-        self._rows = HostRows(self._capacity)
+    _capacity: int
+    _host_store: ClassVar[type]
 
     @property
     def capacity(self) -> int:
-        """The most rows that the buffer holds, over all its shards."""
+        """The most rows, or steps, that the buffer holds, over all its shards."""
         return self._capacity
 
     @property
@@ -46,8 +38,35 @@ class ReplayBuffer(HoldsContents, Seeded):
         Unlike ``len(buffer)``, it works under a JAX transform, where it is a traced int32.
         """
         self._uses_host("size")
-        size = self._rows.size
+        size = getattr(self, self._holders[0]).size
         return size.item() if isinstance(size, np.generic) else size
+
+    def _uses_host(self, call: str) -> bool:
+        """Whether the rows are on the host, where they must not be used under a transform."""
+        if type(getattr(self, self._holders[0])) is not self._host_store:
+            return False
+        if not is_eager():
+            raise TraceError(
+                f"{type(self).__name__}.{call} was used under a JAX transform, but the buffer "
+                "keeps its rows on the host. Call buffer.allocate(env) when you make it."
+            )
+        return True
+
+
+class ReplayBuffer(Buffer):
+    """The base class of the replay buffers."""
+
+    _holders: ClassVar[tuple[str, ...]] = ("_rows",)
+    _host_store = HostRows
+    _rows: Any  # HostRows or DeviceRows
+
+    def __init__(self, capacity: int, random_seed: Seed = None) -> None:
+        try:
+            self._capacity = as_size("capacity", capacity)
+        except ValueError as error:
+            raise TypeError(*error.args) from None  # as in coax
+        self._seed(random_seed, "replay")
+        self._rows = HostRows(self._capacity)
 
     def allocate(
         self, env_or_batch: HasSpaces | TransitionBatch, /, *, num_shards: int = 1
@@ -90,17 +109,6 @@ class ReplayBuffer(HoldsContents, Seeded):
         """Yield a NumPy copy of each row as a batch of one: oldest first, shard after shard."""
         self._refuse_trace("iter(buffer)")
         return iter(self._rows)
-
-    def _uses_host(self, call: str) -> bool:
-        """Whether the rows are on the host, where they must not be used under a transform."""
-        if type(self._rows) is not HostRows:
-            return False
-        if not is_eager():
-            raise TraceError(
-                f"{type(self).__name__}.{call} was used under a JAX transform, but the buffer "
-                "keeps its rows on the host. Call buffer.allocate(env) when you make it."
-            )
-        return True
 
     def _refuse_trace(self, call: str) -> None:
         if not is_eager():

@@ -10,14 +10,14 @@ from jax.sharding import Sharding
 from coaxlike._base.checks import is_eager, require
 from coaxlike._base.hosts import on_host
 from coaxlike._base.signals import Uninterrupted
-from coaxlike._rows.contents import Contents, HoldsContents
+from coaxlike._rows.contents import Contents
 from coaxlike._rows.host import load_generator, save_generator
 from coaxlike._rows.storage import has_lost
 from coaxlike._rows.timeline import Layout, Step, Timeline
 from coaxlike._rows.timeline_stores import DeviceTimeline, HostTimeline
 from coaxlike.core.methods import donating
-from coaxlike.core.seeding import Seeded
 from coaxlike.errors import TraceError
+from coaxlike.experience_replay.base import Buffer
 from coaxlike.experience_replay.priorities import Priorities
 from coaxlike.experience_replay.prioritized import InEveryPriority, NotNegative
 from coaxlike.experience_replay.priority_stores import DevicePriorities
@@ -37,32 +37,17 @@ class _InPriorities(InEveryPriority):
         return super().__set__(buffer, value)
 
 
-class SequenceStorage(HoldsContents, Seeded):
+class SequenceStorage(Buffer):
     alpha = _InPriorities()
     beta = NotNegative()
     epsilon = _InPriorities()
 
     _holders = ("_steps", "_priorities")
+    _host_store = HostTimeline
     _steps: HostTimeline | DeviceTimeline
     _priorities: Priorities | None  # of the slots of steps. The host makes them with its columns
-    _capacity: int
     _extras_period: int
     _is_prioritized: bool
-
-    @property
-    def capacity(self) -> int:
-        """The most steps that the buffer holds, over all environments."""
-        return self._capacity
-
-    @property
-    def size(self) -> int | Array:
-        """The number of steps held. Under ``shard_map``, it is that of the device's own shard.
-
-        Unlike ``len(buffer)``, it works under a JAX transform, where it is a traced int32.
-        """
-        self._uses_host("size")
-        size = self._steps.size
-        return size.item() if isinstance(size, np.generic) else size
 
     def __len__(self) -> int:
         if not is_eager():
@@ -80,15 +65,6 @@ class SequenceStorage(HoldsContents, Seeded):
             if has_lost(priorities):
                 priorities.tree = priorities._empty(priorities._traced["tree"].value.largest.shape)
             priorities.clear()
-
-    def _uses_host(self, call: str) -> bool:
-        """Whether the steps are on the host, where they must not be used under a transform."""
-        if type(self._steps) is HostTimeline and not is_eager():
-            raise TraceError(
-                f"{type(self).__name__}.{call} was used under a JAX transform, but the buffer "
-                "keeps its steps on the host. Call buffer.allocate(env) when you make it."
-            )
-        return type(self._steps) is HostTimeline
 
     def _cut_episodes(self) -> None:
         self._steps.cut()

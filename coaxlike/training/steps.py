@@ -9,14 +9,11 @@ from coaxlike.core.agent import Agent
 from coaxlike.core.component import Component, has_storage
 from coaxlike.core.graph import slots_of, walk, write_back
 from coaxlike.envs.gymnasium_env import GymnasiumEnv
-from coaxlike.experience_replay.base import ReplayBuffer
-from coaxlike.experience_replay.sequence_buffer import SequenceBuffer
+from coaxlike.experience_replay.base import Buffer
 from coaxlike.reward_tracing.base import Tracer
 from coaxlike.training.metrics import HostTotals, Totals
 
 Step = Callable[[Any, Any], tuple[Any, Any]]
-
-_REPLAYS = ReplayBuffer, SequenceBuffer
 
 
 class Chunk(NamedTuple):
@@ -53,7 +50,7 @@ class EagerSteps(Steps):
             if isinstance(node, GymnasiumEnv) and node._runner.is_broken:
                 node.reset()
         # What a step adds to a replay is written in place, so that stays.
-        undone = [n for n in nodes if not (isinstance(n, _REPLAYS) or has_storage(n))]
+        undone = [n for n in nodes if not (isinstance(n, Buffer) or has_storage(n))]
         while self.t < stop:
             t, before = self.t, [node._traced.copy() for node in undone]
             try:
