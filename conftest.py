@@ -5,6 +5,12 @@ from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 
+# A core for each worker. Otherwise their XLA threads wait for one another, at twice the cost.
+if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
+    cores = sorted(os.sched_getaffinity(0))
+    if len(cores) == int(os.environ["PYTEST_XDIST_WORKER_COUNT"]):
+        os.sched_setaffinity(0, [cores[int(worker.removeprefix("gw")) % len(cores)]])
+
 # Tests of several devices use four on the CPU, whatever the default back end is.
 jax.config.update("jax_num_cpu_devices", 4)
 if jax.config.jax_platforms and "cpu" not in jax.config.jax_platforms:

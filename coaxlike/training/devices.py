@@ -109,7 +109,8 @@ def place(graph: Graph, values: list[PyTree], mesh: Mesh, is_sweep: bool) -> lis
         x = x if isinstance(x, jax.Array) else jnp.asarray(x)
         if not x.is_fully_addressable:
             return jax.device_put(x, sharding)
-        return jax.make_array_from_callback(x.shape, sharding, x.__getitem__)
+        with jax.set_mesh(None):  # under a mesh of several hosts, a slice would span them all
+            return jax.make_array_from_callback(x.shape, sharding, x.__getitem__)
 
     pairs = zip(values, specs, strict=True)
     return [jax.tree.map(functools.partial(put, spec=spec), value) for value, spec in pairs]
