@@ -1,8 +1,10 @@
+import gc
 import os
 
 import jax
 from hypothesis import HealthCheck, settings
 
+gc.set_threshold(100_000)  # tracing makes many objects, and few cycles
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 
 # A core for each worker. Otherwise their XLA threads wait for one another, at twice the cost.
@@ -33,5 +35,7 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     if config.option.markexpr == "not slow":  # these tests spend their time on compiling
-        flags = os.environ.get("XLA_FLAGS", "")
-        os.environ["XLA_FLAGS"] = f"{flags} --xla_backend_optimization_level=0"
+        flags = [os.environ.get("XLA_FLAGS", ""), "--xla_backend_optimization_level=0"]
+        if jax.__version_info__ < (0, 11):  # which has a code generator that is a third faster
+            flags.append("--xla_cpu_use_fusion_emitters=false")
+        os.environ["XLA_FLAGS"] = " ".join(flags)

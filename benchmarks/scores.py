@@ -169,6 +169,9 @@ def curves(results):
     axes = {name: figure.add_subplot(rows, 2, i + 1, title=name) for i, name in enumerate(names)}
     for task, runs in results.items():
         training.plot_curves(runs, label=task.agent, ax=axes[task.env])
+    for ax in axes.values():  # the agents' budgets differ tenfold
+        ax.set_xscale("log")
+        ax.set_xlim(left=1_000)
     return figure
 
 

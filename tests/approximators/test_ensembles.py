@@ -102,12 +102,14 @@ def test_members_start_apart_and_learn_apart():
 @pytest.mark.parametrize(
     ("func", "env", "options", "temperature"),
     [
-        (type1, BOX, {}, None),
+        pytest.param(type1, BOX, {}, None, marks=pytest.mark.slow),
         (type1, BOX, {}, 0.0),
         (type2, DISCRETE, {}, None),
-        (type1, DISCRETE, {}, 0.5),
-        (quantiles2, DISCRETE, {"num_bins": 4}, None),
-        (bins1, DISCRETE, {"num_bins": 4, "value_range": (-2, 2)}, None),
+        pytest.param(type1, DISCRETE, {}, 0.5, marks=pytest.mark.slow),
+        pytest.param(quantiles2, DISCRETE, {"num_bins": 4}, None, marks=pytest.mark.slow),
+        pytest.param(
+            bins1, DISCRETE, {"num_bins": 4, "value_range": (-2, 2)}, None, marks=pytest.mark.slow
+        ),
     ],
 )
 def test_one_learner_of_an_ensemble_equals_one_for_each_member(func, env, options, temperature):
