@@ -79,6 +79,9 @@ class HostRows:
     def has_given(self, idx: np.ndarray) -> np.ndarray:
         return (idx >= 0) & (idx < self.count)
 
+    def holds_all(self, idx: np.ndarray) -> bool:
+        return not idx.size or self.count - self.size <= idx.min() <= idx.max() < self.count
+
     def holds(self, idx: np.ndarray) -> np.ndarray:
         return ring.is_held(idx, self.count, self.size)
 

@@ -210,11 +210,12 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         on_host, rows = self._uses_host("update"), self._rows
         idx = row_numbers(idx)
         abs_adv = magnitudes_of(Adv, len(idx), None)
-        require(rows.has_given(idx), ValueError, "no row was ever added with idx {got}", idx)
+        if not (is_all_held := on_host and rows.holds_all(idx)):
+            require(rows.has_given(idx), ValueError, "no row was ever added with idx {got}", idx)
         if not on_host:
             return self._update(idx.astype(np.int32), abs_adv)
         with Uninterrupted():
-            return self._write_on_host(idx, abs_adv, rows.holds(idx))
+            return self._write_on_host(idx, abs_adv, None if is_all_held else rows.holds(idx))
 
     @donating
     def _update(self, idx: jax.Array, abs_adv: jax.Array) -> None:
