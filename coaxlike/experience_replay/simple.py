@@ -1,5 +1,6 @@
 """Uniform replay."""
 
+import jax.numpy as jnp
 import numpy as np
 
 from coaxlike._base.checks import require
@@ -7,14 +8,12 @@ from coaxlike._base.transitions import TransitionBatch, unshared, without_idx
 from coaxlike.core.methods import compiled, donating
 from coaxlike.experience_replay.base import ReplayBuffer
 from coaxlike.ops.arguments import as_count
-from coaxlike.ops.sampling import sample_indices
+from coaxlike.ops.sampling import sample_indices, uniform_below
 from coaxlike.typing import Array
-
-_TOO_FEW = "cannot sample {} rows without replacement: the buffer holds only {{got}}"
 
 
 class SimpleReplayBuffer(ReplayBuffer):
-    """Keeps the newest transitions, and samples them uniformly without replacement.
+    """Keeps the newest transitions, and samples them uniformly: by default, without replacement.
 
     The rows are NumPy arrays on the host, until :meth:`allocate` puts them on the device.
     ``len(buffer)`` counts them, and iterating yields them oldest first.
@@ -51,33 +50,54 @@ class SimpleReplayBuffer(ReplayBuffer):
     def _add(self, batch: TransitionBatch, where: Array | None) -> None:
         self._rows.add(batch, where)
 
-    def sample(self, batch_size: int = 32) -> TransitionBatch:
-        """A batch of distinct rows, in which every ordered choice is equally likely.
+    def sample(self, batch_size: int = 32, *, replace: bool = False) -> TransitionBatch:
+        """A batch of rows, in which every ordered choice is equally likely.
+
+        Args:
+            batch_size: The number of rows.
+            replace: Whether a row may come more than once. That takes far fewer operations, and
+                the buffer need hold only one row.
 
         Raises:
-            ValueError: If the buffer holds fewer rows. Under a JAX transform rows repeat instead.
+            ValueError: If the buffer holds too few rows. Under a JAX transform rows repeat
+                instead, and those of an empty buffer mean nothing.
         """
         batch_size = as_count(batch_size, "batch_size")
         if not self._uses_host("sample"):
-            return self._sample(batch_size)
-        if (size := self._rows.size) < batch_size:
-            raise ValueError(_TOO_FEW.format(batch_size).format(got=size))
-        return self._rows.take(_distinct(self._generator(), size, batch_size))
+            return self._sample(batch_size, bool(replace))
+        size = self._rows.size
+        if size < (1 if replace else batch_size):
+            raise ValueError(_too_few(batch_size, replace).format(got=size))
+        draw = _independent if replace else _distinct
+        return self._rows.take(draw(self._generator(), size, batch_size))
 
-    @compiled(static=["batch_size"])
-    def _sample(self, batch_size: int) -> TransitionBatch:
-        rows = self._rows
+    @compiled(static=["batch_size", "replace"])
+    def _sample(self, batch_size: int, replace: bool) -> TransitionBatch:
+        rows, needed = self._rows, 1 if replace else batch_size
         rows.check_one_shard()
-        if batch_size > rows.capacity:
+        if needed > rows.capacity:
             raise ValueError(f"cannot sample {batch_size} rows from room for {rows.capacity}")
-        require(rows.size >= batch_size, ValueError, _TOO_FEW.format(batch_size), rows.size)
-        return rows.take(sample_indices(self._next_key(), rows.size, batch_size))
+        size, key = rows.size, self._next_key()
+        require(size >= needed, ValueError, _too_few(batch_size, replace), size)
+        if replace:
+            return rows.take(uniform_below(key, jnp.full(batch_size, jnp.maximum(size, 1))))
+        return rows.take(sample_indices(key, size, batch_size))
+
+
+def _too_few(batch_size: int, replace: bool) -> str:
+    if replace:
+        return "cannot sample from an empty buffer"
+    return f"cannot sample {batch_size} rows without replacement: the buffer holds only {{got}}"
+
+
+def _independent(generator: np.random.Generator, population: int, n: int) -> np.ndarray:
+    return (generator.random(n) * population).astype(np.intp)
 
 
 def _distinct(generator: np.random.Generator, population: int, n: int) -> np.ndarray:
     # Independent draws are far cheaper than choice(), and uniform given that they are distinct.
     if n * n < population:
-        slots = (generator.random(n) * population).astype(np.intp)
+        slots = _independent(generator, population, n)
         if len(set(slots.tolist())) == n:
             return slots
     return generator.choice(population, n, replace=False)

@@ -2,9 +2,9 @@
 
 On a CPU, JAX lowers each Threefry draw to a ``while`` loop. One such loop makes a small program
 several times slower to call, and costs microseconds in each step of a scan. Written out, the
-rounds fuse with whatever uses them. Keys come in and go out as JAX's own, so nothing outside this
-file can tell. The algorithm is that of Salmon et al. 2011, "Parallel random numbers: as easy as
-1, 2, 3".
+rounds fuse with whatever uses them. Any other platform gets JAX's own code, which has no loop
+there. Keys come in and go out as JAX's own, so nothing outside this file can tell. The algorithm
+is that of Salmon et al. 2011, "Parallel random numbers: as easy as 1, 2, 3".
 """
 
 import math
@@ -38,16 +38,9 @@ def _encrypt(key: jax.Array, x: jax.Array, y: jax.Array) -> tuple[jax.Array, jax
     return x, y
 
 
-def _blocks(key: jax.Array, shape: tuple[int, ...]) -> tuple[jax.Array, jax.Array]:
-    counter = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
+def _blocks(key: jax.Array, shape: Sequence[int]) -> tuple[jax.Array, jax.Array]:
+    counter = jax.lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
     return _encrypt(key, jnp.zeros_like(counter), counter)
-
-
-def _random_bits(key: jax.Array, bit_width: int, shape: Sequence[int]) -> jax.Array:
-    x, y = _blocks(key, tuple(shape))
-    if bit_width == 64:
-        return (x.astype(jnp.uint64) << 32) | y.astype(jnp.uint64)
-    return _computed_once(x ^ y, key).astype(f"uint{bit_width}")
 
 
 def _computed_once(words: jax.Array, key: jax.Array) -> jax.Array:
@@ -59,12 +52,44 @@ def _computed_once(words: jax.Array, key: jax.Array) -> jax.Array:
     return jax.lax.div(words, jnp.minimum(key[0] | 1, 1))
 
 
+def _random_bits(key: jax.Array, bit_width: int, shape: Sequence[int]) -> jax.Array:
+    dtype = f"uint{bit_width}"
+
+    def unrolled(key: jax.Array) -> jax.Array:
+        x, y = _blocks(key, shape)
+        if bit_width == 64:
+            return (x.astype(dtype) << 32) | y.astype(dtype)
+        return _computed_once(x ^ y, key).astype(dtype)
+
+    return jax.lax.platform_dependent(
+        key, cpu=unrolled, default=lambda key: jax.random.bits(as_key(key), shape, dtype)
+    )
+
+
+def _split(key: jax.Array, shape: Sequence[int]) -> jax.Array:
+    return jax.lax.platform_dependent(
+        key,
+        cpu=lambda key: _computed_once(jnp.stack(_blocks(key, shape), axis=-1), key),
+        default=lambda key: jax.random.key_data(jax.random.split(as_key(key), tuple(shape))),
+    )
+
+
+def _fold_in(key: jax.Array, data: jax.Array) -> jax.Array:
+    return jax.lax.platform_dependent(
+        key,
+        jnp.uint32(data),
+        cpu=lambda key, data: _computed_once(jnp.stack(_encrypt(key, jnp.uint32(0), data)), key),
+        default=lambda key, data: jax.random.key_data(jax.random.fold_in(as_key(key), data)),
+    )
+
+
+# JAX traces these as it lowers a program, and then only for the draws whose results are used.
 _UNROLLED = define_prng_impl(
     key_shape=(2,),
     seed=lambda seed: jax.random.key_data(jax.random.key(seed, impl="threefry2x32")),
-    split=lambda key, shape: jnp.stack(_blocks(key, tuple(shape)), axis=-1),
+    split=_split,
     random_bits=_random_bits,
-    fold_in=lambda key, data: jnp.stack(_encrypt(key, jnp.uint32(0), jnp.uint32(data))),
+    fold_in=_fold_in,
     name="threefry2x32_unrolled",
     tag="fry_unrolled",
 )

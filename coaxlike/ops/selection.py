@@ -69,10 +69,13 @@ def _draw_extreme(
         lottery = draws.bits(rng, arr.shape, jnp.uint32)
         return jnp.argmax(rank << 30 | lottery >> 2, axis).astype(jnp.int32)
 
-    # The lots cost more than all the rest, and floats seldom tie.
-    is_candidate = is_extreme | is_nan
-    positions = jax.lax.broadcasted_iota(jnp.int32, arr.shape, axis)
-    last = jnp.max(jnp.where(is_candidate, positions, 0), axis)
-    # Under shard_map, both branches must vary over the devices if the key does.
-    last += jnp.zeros_like(jax.random.key_data(rng), jnp.int32, ())
-    return jax.lax.cond(is_candidate.sum() == last.size, lambda: last, draw_lots)
+    def draw_for_ties() -> jax.Array:
+        # The lots cost a CPU more than all the rest, and floats seldom tie.
+        is_candidate = is_extreme | is_nan
+        positions = jax.lax.broadcasted_iota(jnp.int32, arr.shape, axis)
+        last = jnp.max(jnp.where(is_candidate, positions, 0), axis)
+        # Under shard_map, both branches must vary over the devices if the key does.
+        last += jnp.zeros_like(jax.random.key_data(rng), jnp.int32, ())
+        return jax.lax.cond(is_candidate.sum() == last.size, lambda: last, draw_lots)
+
+    return jax.lax.platform_dependent(cpu=draw_for_ties, default=draw_lots)

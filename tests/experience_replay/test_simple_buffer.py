@@ -10,7 +10,7 @@ import scipy.stats
 from coaxlike.experience_replay import PrioritizedReplayBuffer, SimpleReplayBuffer
 from coaxlike.reward_tracing import NStep
 from coaxlike.wrappers import FrameStacking
-from tests.experience_replay.rows import each_store, new, rows
+from tests.experience_replay.rows import assert_whole, each_store, new, rows
 
 
 @each_store
@@ -20,6 +20,19 @@ def test_every_ordered_pair_is_equally_likely(store, size):
     buffer.add(rows(range(size)))
     counts = Counter(tuple(buffer.sample(2).A.tolist()) for _ in range(2000))
     assert set(counts) == {(i, j) for i in range(size) for j in range(size) if i != j}
+    assert scipy.stats.chisquare(list(counts.values())).pvalue > 1e-4
+
+
+@each_store
+def test_with_replacement_the_rows_are_uniform_and_independent(store):
+    buffer = new(SimpleReplayBuffer, store, 6)
+    with pytest.raises(ValueError, match="empty buffer"):
+        buffer.sample(2000, replace=True)
+    buffer.add(rows(range(3)))
+    batch = buffer.sample(2000, replace=True)
+    assert_whole(batch)
+    counts = Counter(map(tuple, np.reshape(batch.A, (-1, 2)).tolist()))
+    assert set(counts) == {(i, j) for i in range(3) for j in range(3)}
     assert scipy.stats.chisquare(list(counts.values())).pvalue > 1e-4
 
 

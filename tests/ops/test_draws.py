@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coaxlike.ops import draws
+from coaxlike.ops import argmax, draws
 from coaxlike.ops.keys import as_key
 from coaxlike.ops.weights import greedy_weights
+from tests.lowering import cuda_operations
 
 
 def numbers(random, key):
@@ -41,6 +42,34 @@ def test_there_is_no_loop_and_keys_stay_jax_own():
     key = jax.random.key(0)
     assert "while" not in compiled.lower(draws, key).as_text()
     assert jax.jit(draws.split)(key).dtype == key.dtype
+
+
+def test_a_gpu_gets_the_operations_of_jax():
+    def operations(random):
+        return cuda_operations(lambda key: numbers(random, key), jax.random.key(0))
+
+    assert operations(draws) == operations(jax.random)
+
+
+def test_no_kernel_repeats_a_draw_when_a_chain_of_them_is_unrolled():
+    def step(key, _):
+        key, other = draws.split(key)
+        x = draws.uniform(draws.fold_in(other, 1), (3,))
+        return key, (x.max(), x + 1)
+
+    unrolled = jax.jit(lambda key: jax.lax.scan(step, key, length=6, unroll=2))
+    text = unrolled.lower(jax.random.key(0)).compile().as_text()
+    assert text.count(" shift-left(") == 2 * 3 * 20  # steps, draws and rounds
+
+
+def test_the_size_of_a_draw_may_be_symbolic():
+    def draw(key, x):
+        return draws.uniform(draws.fold_in(key, 1), x.shape), argmax(key, x)
+
+    key, x = jax.random.key(0), np.ones((5, 3), np.float32)
+    rows = jax.ShapeDtypeStruct(jax.export.symbolic_shape("rows, 3"), np.float32)
+    exported = jax.export.export(jax.jit(draw), platforms=["cpu", "cuda"])(key, rows)
+    jax.tree.map(np.testing.assert_array_equal, exported.call(key, x), draw(key, x))
 
 
 def test_greedy_weights_sum_to_one_however_their_input_is_fused():
