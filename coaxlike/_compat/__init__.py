@@ -34,6 +34,19 @@ def depends_on(function: Callable[[jax.Array], PyTree], x: jax.Array) -> bool:
     return bool(dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1][0])
 
 
+def results_of_last(
+    function: Callable[[PyTree, jax.Array], list[jax.Array]], rest: PyTree, last: Any
+) -> tuple[list[bool], Callable[[jax.Array], list[jax.Array]]]:
+    """Which results need no argument but the last, and no side effect; and a function for those."""
+    closed = jax.make_jaxpr(function)(rest, last)
+    jaxpr, outputs = closed.jaxpr, range(len(closed.out_avals))
+    only_last = [False] * (len(closed.in_avals) - 1) + [True]
+    parts = (dce_jaxpr(jaxpr, [i == j for j in outputs], only_last) for i in outputs)
+    chosen = [list(used) == only_last and not part.effects for part, used in parts]
+    part, consts = dce_jaxpr(jaxpr, chosen, only_last)[0], closed.consts
+    return chosen, lambda x: jax.core.eval_jaxpr(part, consts, x) if any(chosen) else []
+
+
 def varying_axes(tree: object) -> frozenset[Hashable]:
     """The axes of a ``shard_map`` along which any leaf may differ between devices."""
     kinds: list[Any] = [jax.typeof(leaf) for leaf in jax.tree.leaves(tree)]

@@ -103,15 +103,16 @@ class Agent(Component):
         The function's changes land in this agent's own objects. Under a traced condition it may
         change only traced attributes, and must keep their shapes and dtypes. Under ``vmap``, a
         condition that differs between lanes makes every lane pay for the function.
+
+        On an accelerator, :func:`~coaxlike.training.run` works out in advance a condition that is
+        computed from the step number alone, and compiles no branch for it.
         """
         if jnp.shape(condition) != ():
             raise ValueError(f"condition must be one bool, got shape {jnp.shape(condition)}")
         # With jit disabled, a scan's values are concrete, yet its results must have one form.
         if not isinstance(condition, jax.Array if setting("jax_disable_jit") else jax.core.Tracer):
             return Maybe(function(self), True) if condition else Maybe(None, False)
-
-        ran = condition.astype(bool)
-        return Maybe(run_if(self, ran, function), ran)
+        return Maybe(*run_if(self, condition.astype(bool), function))
 
     def repeat(self, function: Callable[[Self], Any], times: int) -> PyTree:
         """Call ``function(agent)`` so many times, as one compiled loop, and stack the results.

@@ -1,6 +1,8 @@
 """``lax.cond`` and ``lax.scan`` for functions that change components in place."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -8,9 +10,12 @@ import jax.numpy as jnp
 
 from coaxlike._base.checks import PASSED, collect_checks, on_failure
 from coaxlike._base.per_env import carried_shape
+from coaxlike._compat import current_trace
 from coaxlike.core.component import Component
 from coaxlike.core.graph import Changes, leaves_of, run_on_copies, slots_of, walk, write_back
 from coaxlike.typing import PyTree
+
+_local = threading.local()
 
 
 class _Effect:
@@ -50,18 +55,50 @@ class _Effect:
         return result, changes, verdicts
 
 
-def run_if(root: Component, condition: jax.Array, function: Callable[..., Any]) -> PyTree:
-    """Call ``function(root)`` if a traced condition holds. Otherwise give zeros."""
+@contextmanager
+def deciding(known: Sequence[bool | None]) -> Iterator[list[jax.Array]]:
+    """Gather the conditions of the calls to :func:`run_if` directly under the current trace.
+
+    Args:
+        known: The values that the first of them are sure to have, or ``None`` where that is open.
+            A condition that is known leaves no branch in the program.
+    """
+    outer = getattr(_local, "deciding", None)
+    conditions: list[jax.Array] = []
+    _local.deciding = current_trace(), iter(known), conditions
+    try:
+        yield conditions
+    finally:
+        _local.deciding = outer
+
+
+def _known_value(condition: jax.Array) -> bool | None:
+    held = getattr(_local, "deciding", None)
+    if held is None or held[0] != current_trace():
+        return None
+    _, known, conditions = held
+    conditions.append(condition)
+    return next(known, None)
+
+
+def run_if(
+    root: Component, condition: jax.Array, function: Callable[..., Any]
+) -> tuple[PyTree, jax.Array]:
+    """``function(root)`` if a traced condition holds, and otherwise zeros; and whether it ran."""
     effect = _Effect(root, function, "Agent.when")
 
     def skip(changed: Changes) -> Any:
         passed = jax.tree.map(lambda x: jnp.full_like(x, PASSED), effect.verdicts)
         return jax.tree.map(jnp.zeros_like, effect.result), changed, passed
 
-    result, changed, verdicts = jax.lax.cond(condition, effect, skip, effect.before)
+    if (known := _known_value(condition)) is None:
+        result, changed, verdicts = jax.lax.cond(condition, effect, skip, effect.before)
+    else:
+        result, changed, verdicts = (effect if known else skip)(effect.before)
+        condition = jnp.asarray(known)
     verdicts.enforce()
     write_back(effect.nodes, changed)
-    return result
+    return result, condition
 
 
 def run_loop(root: Component, function: Callable[..., Any], xs: PyTree, length: int) -> PyTree:

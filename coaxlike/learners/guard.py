@@ -38,9 +38,6 @@ def guarded(
             again, which keeps that check out of the program that nearly always runs.
     """
 
-    def is_sound(new: Weights) -> jax.Array:
-        return jnp.isfinite(witness) & jnp.stack([*map(stays_finite, old, new)]).all()
-
     def is_plain(new: Weights) -> jax.Array:
         # Reading all that is new costs a small network 15%. An ordinary gradient overflows
         # nothing, and a learning rate that is not finite shows in any one leaf.
@@ -58,11 +55,23 @@ def guarded(
             "a state that are not, and has changed nothing. Look for NaN and huge numbers in the "
             "batch, the networks and the learning rate."
         )
-        require(is_sound(new), NonFiniteError, message, witness)
+        require(_is_sound(old, new, witness), NonFiniteError, message, witness)
         return new, None
     plain = is_plain(new)
-    ok = jax.lax.cond(plain, lambda: plain, lambda: plain | is_sound(step()))
+
+    def check_if_need_be() -> jax.Array:
+        return jax.lax.cond(plain, lambda: plain, lambda: plain | _is_sound(old, step(), witness))
+
+    def check_in_full() -> jax.Array:
+        return plain | _is_sound(old, new, witness)
+
+    ok = jax.lax.platform_dependent(cpu=check_if_need_be, default=check_in_full)
     return jax.tree.map(lambda x, y: jnp.where(ok, x, y), new, old), ~ok
+
+
+@jax.jit  # so that it is traced once, for both platforms
+def _is_sound(old: Weights, new: Weights, witness: jax.Array) -> jax.Array:
+    return jnp.isfinite(witness) & jnp.stack([*map(stays_finite, old, new)]).all()
 
 
 def _smallest(tree: PyTree) -> jax.Array | None:

@@ -232,13 +232,31 @@ def _swap_at_once(picks: jax.Array) -> jax.Array:
     # What lay at position i at step i was left by the last step that picked i. Follow that chain
     # back to a position that no step had picked, doubling the stride. Most chains are empty.
     left_by = jnp.full_like(picks, -1).at[picks].max(steps, mode="drop")
-    displaced = jax.lax.while_loop(
-        lambda origin: jnp.any(origin[origin] != origin),
-        lambda origin: origin[origin],
-        jnp.where(left_by < 0, steps, left_by),
+    displaced = jax.lax.platform_dependent(
+        jnp.where(left_by < 0, steps, left_by), cpu=_follow_until_done, default=_follow_in_rounds
     )
     earlier = _last_equal(picks)
     return jnp.where(earlier < 0, picks, displaced[earlier])
+
+
+def _doubled(origin: jax.Array) -> jax.Array:
+    return origin.at[origin].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _follow_until_done(origin: jax.Array) -> jax.Array:
+    return jax.lax.while_loop(lambda origin: jnp.any(_doubled(origin) != origin), _doubled, origin)
+
+
+def _follow_in_rounds(origin: jax.Array) -> jax.Array:
+    # Among N < 2**31 rows, at most N * (1 + log N)**k / k! chains of k links are to be expected.
+    # Seven rounds follow 128 links, for which that is below 1e-30.
+    rounds = min((len(origin) - 1).bit_length(), 7)
+
+    def follow(_: jax.Array, origin: jax.Array) -> jax.Array:
+        # Fused with the next, each round would double the size of the kernel.
+        return jax.lax.optimization_barrier(_doubled(origin))
+
+    return jax.lax.fori_loop(0, rounds, follow, origin, unroll=True) if rounds else origin
 
 
 def _last_equal(values: jax.Array) -> jax.Array:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from coaxlike.ops.arguments import as_array, as_floats
 from coaxlike.ops.rows import as_flags, fraction, shaped
@@ -36,15 +37,11 @@ class Steps(NamedTuple):
 
     def accumulate(self, terms: jax.Array, traces: jax.Array) -> jax.Array:
         """Solve ``x[t] = terms[t] + traces[t] * ahead(x)[t]``."""
-
-        def step(later: jax.Array, row: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-            term, decay = row
-            x = term + jnp.where(decay == 0, 0, decay * later)  # a bare product would carry NaN
-            return x, x
-
         decays = jnp.where(self.ends(), 0, self.gamma * traces)
-        start = jnp.zeros_like(terms + decays, shape=terms.shape[1:])
-        return jax.lax.scan(step, start, (terms, decays), reverse=True)[1]
+        zeros = jnp.zeros_like(terms + decays)
+        return jax.lax.platform_dependent(
+            terms + zeros, decays + zeros, cpu=_sum_in_turn, default=_sum_by_doubling
+        )
 
     def with_extra(self, x: Array) -> "Steps":
         return Steps._make((*self[:-1], (*self.extra, x)))
@@ -55,6 +52,37 @@ class Steps(NamedTuple):
         if self.gamma.ndim:  # a discount of 0 is another way to mark a termination
             terminated |= steps.gamma == 0
         return steps._replace(terminated=terminated, truncated=self.truncated.astype(bool))
+
+
+def _decayed(decay: jax.Array, later: jax.Array) -> jax.Array:
+    return jnp.where(decay == 0, 0, decay * later)  # a bare product would carry NaN
+
+
+def _sum_in_turn(terms: jax.Array, decays: jax.Array) -> jax.Array:
+    def step(later: jax.Array, row: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        x = row[0] + _decayed(row[1], later)
+        return x, x
+
+    start = jnp.zeros_like(terms, shape=terms.shape[1:])
+    return jax.lax.scan(step, start, (terms, decays), reverse=True)[1]
+
+
+def _sum_by_doubling(terms: jax.Array, decays: jax.Array) -> jax.Array:
+    """The same sums in ``log2(T)`` rounds, each of which doubles the steps that a row covers."""
+    size = terms.shape[0]
+    if jax.export.is_symbolic_dim(size) or size < 2:
+        return _sum_in_turn(terms, decays)
+
+    def double(both: jax.Array, stride: jax.Array) -> tuple[jax.Array, None]:
+        # The last row's decay is 0, so nothing comes round from the first.
+        later = jax.lax.dynamic_slice_in_dim(jax.lax.concatenate([both, both], 1), stride, size, 1)
+        sums, decays = both
+        new = _decayed(decays[None], later)
+        # Fused with the next, each round would double the size of the kernel.
+        return jax.lax.optimization_barrier(jnp.stack([sums + new[0], new[1]])), None
+
+    strides = 2 ** np.arange((size - 1).bit_length(), dtype=np.uint32)
+    return jax.lax.scan(double, jnp.stack([terms, decays]), strides, unroll=True)[0][0]
 
 
 def checked_steps(

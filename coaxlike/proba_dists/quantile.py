@@ -1,6 +1,7 @@
 """A distribution of one number, given by a set of its quantiles."""
 
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -115,8 +116,11 @@ class EmpiricalQuantileDist(ValueDistribution):
         values = read_param(dist_params, "values", shape)
         fractions = read_param(dist_params, "quantile_fractions", shape)
         is_pure = jnp.sum(weights != 0, axis=-1, keepdims=True) == 1
-        # Sorting is slow, and a greedy policy nearly always picks one action in every row.
-        mixed = jax.lax.cond(is_pure.all(), _first_component, _mixture_quantiles, values, weights)
+        # A CPU sorts slowly, and a greedy policy nearly always picks one action in every row.
+        unless_pure = partial(jax.lax.cond, is_pure.all(), _first_component, _mixture_quantiles)
+        mixed = jax.lax.platform_dependent(
+            values, weights, cpu=unless_pure, default=_mixture_quantiles
+        )
 
         def pure_or(mixed: Array, leaf: jax.Array) -> jax.Array:
             return jnp.where(is_pure, masked_sum(weights[:, None], leaf.swapaxes(1, 2)), mixed)
@@ -150,6 +154,7 @@ def _first_component(values: jax.Array, weights: jax.Array) -> jax.Array:
     return values[:, 0]
 
 
+@jax.jit  # so that it is traced once, for both platforms
 @jax.vmap
 def _mixture_quantiles(values: jax.Array, weights: jax.Array) -> jax.Array:
     """The quantiles at the midpoints, for values ``(n, K)`` and weights ``(n,)`` a row."""

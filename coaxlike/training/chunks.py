@@ -1,5 +1,7 @@
-"""Takes a number of steps as one compiled call."""
+"""Takes a number of steps as one compiled call, or on an accelerator as a few."""
 
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -12,13 +14,16 @@ from coaxlike._base.checks import PASSED, Failure, Verdicts, check_fits_jax, col
 from coaxlike._base.per_env import carried_shape
 from coaxlike._base.signals import Uninterrupted
 from coaxlike._base.statics import Body
+from coaxlike._compat import results_of_last
 from coaxlike._rows.storage import Storage
 from coaxlike.core.agent import Agent
 from coaxlike.core.component import locked
+from coaxlike.core.control import deciding
 from coaxlike.core.graph import Graph, build, slots_of, walk, write_back
 from coaxlike.core.paths import field_paths
 from coaxlike.core.programs import Constants, cached_program
 from coaxlike.training import metrics
+from coaxlike.training.blocks import Block, Known, Piece, Planner
 from coaxlike.training.devices import data_parallel, place, using, values_after
 from coaxlike.training.steps import Chunk, Step, Steps, checked
 from coaxlike.typing import PyTree
@@ -30,6 +35,7 @@ class CompiledSteps(Steps):
     def __init__(self, step: Step, agent: Agent, sweep_axes: int, mesh: Mesh | None) -> None:
         super().__init__(step, agent)
         self._sweep_axes, self._mesh = sweep_axes, mesh
+        self._planner: Planner | None = None
 
     def take(self, stop: int) -> Chunk:
         graph, nodes = walk([self.agent])
@@ -45,17 +51,15 @@ class CompiledSteps(Steps):
             check_fits_jax(values)
             if mesh is not None:
                 values = place(graph, values, mesh, is_sweep=self._sweep_axes > 0)
-            arguments = *_by_donation(graph, values), np.int32(start), np.int32(stop)
-
-            def make(constants: Constants) -> Any:
-                program = _compile(self._step, graph, self._sweep_axes, mesh, constants)
-                program.trace(*arguments)  # now, while Ctrl-C still works
-                return program
-
-            key = Body(self._step), graph, self._sweep_axes, mesh
-            program = cached_program(self.agent, key, make)
+            pieces = self._pieces(graph, values, stop)
+            blocks = dict.fromkeys(piece.block for piece in pieces)
+            programs = {block: self._program(graph, values, block) for block in blocks}
             with Uninterrupted():
-                values, totals, verdicts = program(*arguments)
+                results = []
+                for block, first, last in pieces:
+                    arguments = *_by_donation(graph, values), np.int32(first), np.int32(last)
+                    values, *result = programs[block](*arguments)
+                    results.append(result)
                 after = {
                     (i, name): field._close(value) if isinstance(field, Storage) else value
                     for (i, name, field), value in zip(slots, values, strict=True)
@@ -63,12 +67,73 @@ class CompiledSteps(Steps):
                 write_back(nodes, after)
                 self.t = stop
             try:
-                jax.block_until_ready(totals)
+                totals, verdicts = zip(*jax.device_get(results), strict=True)
             except Exception:  # none of the results can be read
                 write_back(nodes, before)
                 self.t = start
                 raise
-        return Chunk(metrics.fetched(totals), verdicts.failures())
+        total = jax.tree.map(lambda *xs: np.sum(xs, axis=0, dtype=float), *totals)
+        worst = jax.tree.map(lambda *xs: np.max(xs, axis=0), *verdicts)
+        return Chunk(metrics.fetched(total), worst.failures())
+
+    def _pieces(self, graph: Graph, values: list[PyTree], stop: int) -> list[Piece]:
+        start = self.t
+        if not _has_accelerator():  # a CPU would gain less than a second program costs
+            return [Piece(None, start, stop)]
+        planner = self._planner = self._planner or Planner(stop - start)
+        if self._mesh is not None and not self._sweep_axes:  # conditions may differ by device
+            return planner.pieces(start, np.zeros((stop - start, 0), bool), [])
+        with jax.set_mesh(None):
+            is_known, tabulate = cached_program(
+                self.agent,
+                ("conditions", Body(self._step), graph, self._sweep_axes),
+                partial(_foresee, self._step, graph, _one_lane(values, self._sweep_axes)),
+            )
+            table = np.asarray(tabulate(np.int32(start), planner.chunk_size))
+        return planner.pieces(start, table[: stop - start], is_known)
+
+    def _program(self, graph: Graph, values: list[PyTree], block: Block | None) -> Any:
+        settings = graph, self._sweep_axes, self._mesh, block
+
+        def make(constants: Constants) -> Any:
+            program = _compile(self._step, *settings, constants)
+            # Now, while Ctrl-C still works.
+            program.trace(*_by_donation(graph, values), np.int32(0), np.int32(0))
+            return program
+
+        return cached_program(self.agent, (Body(self._step), *settings), make)
+
+
+def _has_accelerator() -> bool:
+    return jax.default_backend() != "cpu"
+
+
+def _one_lane(values: list[PyTree], sweep_axes: int) -> list[PyTree]:
+    def lane(x: Any) -> jax.ShapeDtypeStruct:
+        x = jax.typeof(x)
+        return jax.ShapeDtypeStruct(x.shape[sweep_axes:], x.dtype, weak_type=x.weak_type)
+
+    return jax.tree.map(lane, values)
+
+
+def _foresee(
+    step: Step, graph: Graph, values: list[PyTree], constants: Constants
+) -> tuple[list[bool], Callable[[np.int32, int], jax.Array]]:
+    """Which of a step's conditions follow from ``t``, and a function that tabulates them."""
+
+    def conditions(values: list[PyTree], t: jax.Array) -> list[jax.Array]:
+        with collect_checks(Failure.REPORTED), constants.recording(), deciding(()) as found:
+            step(build(graph, values)[0], t)
+        return found
+
+    is_known, at = results_of_last(conditions, values, np.int32(0))
+
+    @partial(jax.jit, static_argnums=1)
+    def tabulate(start: jax.Array, size: int) -> jax.Array:
+        ts = start + jnp.arange(size, dtype=jnp.int32)
+        return jax.vmap(lambda t: jnp.array(at(t), bool))(ts)
+
+    return is_known, tabulate
 
 
 def _by_donation(graph: Graph, values: list[PyTree]) -> tuple[dict[int, Any], dict[int, Any]]:
@@ -88,36 +153,68 @@ def _widened(graph: Graph, values: list[PyTree], others: list[PyTree]) -> list[P
     ]
 
 
+def _in_block(block: Block, start: jax.Array, body: Callable[..., Any], carry: Any) -> Any:
+    """``body(known, t, carry)`` for each step of a block, in loops of static length."""
+
+    def part(known: Known, first: jax.Array, i: jax.Array, carry: Any) -> Any:
+        return body(known, first + i, carry)
+
+    def period(i: jax.Array, carry: Any) -> Any:
+        t = start + i * block.period
+        for known, length in block.pattern:
+            carry = jax.lax.fori_loop(np.int32(0), np.int32(length), partial(part, known, t), carry)
+            t += length
+        return carry
+
+    return jax.lax.fori_loop(np.int32(0), np.int32(block.repeats), period, carry)
+
+
 def _compile(
-    step: Step, graph: Graph, sweep_axes: int, mesh: Mesh | None, constants: Constants
+    step: Step,
+    graph: Graph,
+    sweep_axes: int,
+    mesh: Mesh | None,
+    block: Block | None,
+    constants: Constants,
 ) -> Any:
-    def checked_step(agent: Agent, t: jax.Array) -> tuple[Agent, Any]:
-        with collect_checks(Failure.REPORTED) as verdicts, constants.recording():
-            agent, report = checked(step(agent, t))
-        return agent, (report, verdicts)
+    @cache
+    def step_given(known: Known) -> Any:
+        def checked_step(agent: Agent, t: jax.Array) -> tuple[Agent, Any]:
+            with (
+                collect_checks(Failure.REPORTED) as verdicts,
+                constants.recording(),
+                deciding(known),
+            ):
+                agent, report = checked(step(agent, t))
+            return agent, (report, verdicts)
 
-    whole_step = checked_step if mesh is None or sweep_axes else data_parallel(checked_step, mesh)
+        whole = checked_step if mesh is None or sweep_axes else data_parallel(checked_step, mesh)
 
-    @jax.jit  # so that the step is traced once, for the names of its metrics and for the loop
-    def one_step(values: list[PyTree], t: jax.Array) -> Any:
-        agent, (report, verdicts) = whole_step(build(graph, values)[0], t)
-        if (verdicts := verdicts.worst()).complaints:
-            report = report, {metrics.FAILED: verdicts.outcomes.max() != PASSED}
-        return values_after(graph, agent), metrics.traced_totals(report), verdicts
+        @jax.jit  # so that the step is traced once, for the names of its metrics and for the loop
+        def one_step(values: list[PyTree], t: jax.Array) -> Any:
+            agent, (report, verdicts) = whole(build(graph, values)[0], t)
+            if (verdicts := verdicts.worst()).complaints:
+                report = report, {metrics.FAILED: verdicts.outcomes.max() != PASSED}
+            return values_after(graph, agent), metrics.traced_totals(report), verdicts
+
+        return one_step
+
+    def body(known: Known, t: jax.Array, carry: Any) -> Any:
+        values, totals, verdicts = step_given(known)(carry[0], t)
+        worst = jax.tree.map(jnp.maximum, carry[2], verdicts)
+        return _widened(graph, values, carry[0]), metrics.added(carry[1], totals), worst
 
     def loop(values: list[PyTree], start: jax.Array, stop: jax.Array) -> Any:
-        def body(t: jax.Array, carry: Any) -> Any:
-            values, totals, verdicts = one_step(carry[0], t)
-            worst = jax.tree.map(jnp.maximum, carry[2], verdicts)
-            return _widened(graph, values, carry[0]), metrics.added(carry[1], totals), worst
-
+        one_step = step_given(() if block is None else block.pattern[0][0])
         # A carry has one shape, so a number that is ever an array goes through the loop as one.
         values = _widened(graph, values, jax.eval_shape(one_step, values, start)[0])
         after, totals, verdicts = jax.eval_shape(one_step, values, start)
         passed = jax.tree.map(lambda x: jnp.full_like(x, PASSED), verdicts)
-        # With traced bounds, a chunk of any length is the same program.
         first = values, metrics.no_totals(totals), passed
-        values, totals, verdicts = jax.lax.fori_loop(start, stop, body, first)
+        if block is None:  # with traced bounds, any number of steps is the same program
+            values, totals, verdicts = jax.lax.fori_loop(start, stop, partial(body, ()), first)
+        else:
+            values, totals, verdicts = _in_block(block, start, body, first)
         for i, (*_, field) in enumerate(slots_of(graph)):
             if field._per_env and values[i].shape != after[i].shape:  # the step leaves a scalar
                 values[i] = values[i].ravel()[0]

@@ -1,0 +1,194 @@
+"""What a GPU would be given to run holds no branch and no loop of data-dependent length."""
+
+import importlib.util
+import inspect
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from coaxlike import Agent, envs, ops
+from coaxlike.core.graph import leaves_of, walk
+from coaxlike.core.programs import Constants
+from coaxlike.learners import guard
+from coaxlike.ops import sampling, timelines
+from coaxlike.proba_dists import EmpiricalQuantileDist
+from coaxlike.training import chunks
+from tests.examples import FOLDER, load_example
+from tests.lowering import accelerator_forms, cuda_operations
+
+# Those that don't call training.run have no step to lower.
+EXAMPLES = [
+    path.stem for path in sorted(FOLDER.glob("*.py")) if "training.run(" in path.read_text()
+]
+NEEDS = {"playground": "mujoco_playground", "self_play": "pgx"}
+
+# The most operations, and loops of static length, in the steps after the warm-up.
+USUAL = 10_000, 4
+LIMITS = {}
+
+
+class Started(Exception):
+    pass
+
+
+def step_and_agent(name):
+    """What an example gives to ``training.run``. The agent has shapes only, so nothing compiles."""
+    example, steps = load_example(name), []
+    if name == "iql":  # it records its data on the host
+
+        def no_data():
+            env = envs.make("Pendulum-v1", example.EPISODES, seed=0)
+            return env, example.SequenceBuffer(200 * env.num_envs).allocate(env), 0.0
+
+        example.record_dataset = no_data
+
+    def stop(step, agent, *_, **__):
+        raise Started(step, agent)
+
+    def make():
+        with mock.patch("coaxlike.training.run", stop), pytest.raises(Started) as caught:
+            example.main(["--jax"] if '"--jax"' in inspect.getsource(example.main) else [])
+        step, agent = caught.value.args
+        steps.append(step)
+        return agent
+
+    agent = jax.eval_shape(make)
+    return steps[0], agent
+
+
+def steady_operations(step, agent):
+    """Those of the block that ``training.run`` would dispatch from step 60,000 on."""
+    graph, nodes = walk([agent])
+    values, steps = leaves_of(graph, nodes), chunks.CompiledSteps(step, agent, 0, None)
+    steps.t = 60_000
+    with mock.patch.object(chunks, "_has_accelerator", lambda: True):
+        block = steps._pieces(graph, values, steps.t + 100)[0].block
+    program = chunks._compile(step, graph, 0, None, block, Constants())
+    return cuda_operations(program, *chunks._by_donation(graph, values), np.int32(0), np.int32(0))
+
+
+def waits(operations):
+    return operations["branch"], operations["dynamic loop"]
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_the_steps_of_an_example_never_wait_for_the_host(name):
+    if name in NEEDS and not importlib.util.find_spec(NEEDS[name]):
+        pytest.skip(f"it needs {NEEDS[name]}")
+    operations = steady_operations(*step_and_agent(name))
+    print(
+        name,
+        operations.total(),
+        operations["static loop"],
+        waits(operations),
+        operations["sort"],
+        operations["scatter"],
+        operations["reduce"],
+    )
+    assert waits(operations) == (0, 0)
+    most_operations, most_loops = LIMITS.get(name, USUAL)
+    assert operations.total() <= most_operations and operations["static loop"] <= most_loops
+
+
+def test_the_count_sees_each_kind_of_wait():
+    def function(x, n):
+        x = jax.lax.fori_loop(0, n, lambda _, x: jnp.sin(x), x)
+        x = jax.lax.fori_loop(0, 9, lambda _, x: jnp.sin(x), x)
+        x = jax.lax.while_loop(lambda x: x < 3, jnp.exp, x)
+        x = jax.lax.platform_dependent(x, cpu=jnp.cos, default=jnp.sin)
+        return jax.jit(lambda x: jax.lax.cond(x > 0, jnp.sin, jnp.exp, x))(x)
+
+    found = cuda_operations(function, 1.0, 2)
+    assert (*waits(found), found["static loop"], found["sine"], found["cosine"]) == (1, 2, 1, 4, 0)
+
+
+def test_a_condition_on_the_agent_is_still_a_branch():
+    def step(agent, t):
+        return agent, (agent.when(agent.x > t, lambda agent: agent.x), agent.when(t > 9, id))
+
+    assert waits(steady_operations(step, Agent(x=np.int32(0)))) == (1, 0)
+
+
+def mix(values, weights):
+    fractions = jnp.full_like(values, 0.5)
+    dist = EmpiricalQuantileDist(values.shape[-1])
+    return dist._mix({"values": values, "quantile_fractions": fractions}, weights)
+
+
+KEY = jax.random.key(0)
+PARTS = {
+    "argmax": lambda x: ops.argmax(KEY, x),
+    "tree_sample": lambda x: ops.tree_sample(x, KEY, 200),
+    "gae": lambda x: ops.gae(x, x, x, x > 0, x < 0, 0.9, 0.9),
+    "mix": lambda x: mix(x.reshape(-1, 4, 5), x[:60]),
+}
+
+
+@pytest.mark.parametrize("name", PARTS)
+def test_a_part_has_no_wait(name):
+    operations = cuda_operations(PARTS[name], np.zeros((300, 4), np.float32))
+    assert waits(operations) == (0, 0) and operations["static loop"] <= (name == "mix")
+
+
+# The forms for an accelerator give what those for a CPU give.
+
+
+@pytest.mark.parametrize("size", [1, 2, 5, 129, 3_000])
+def test_a_fixed_number_of_rounds_resolves_a_shuffle(size):
+    picks = np.random.default_rng(0).integers(np.arange(size), size)
+    expected = list(range(size))
+    for i, j in enumerate(picks):
+        expected[i], expected[j] = expected[j], expected[i]
+    with accelerator_forms() as taken:
+        found = jax.jit(lambda x: sampling._swap_at_once(x))(picks)
+    assert taken == ["_follow_in_rounds"] and found.tolist() == expected
+
+
+def test_the_rounds_follow_a_chain_of_128_links():
+    assert not jax.jit(sampling._follow_in_rounds)(np.maximum(np.arange(129) - 1, 0)).any()
+
+
+@pytest.mark.parametrize("size", [1, 2, 8, 37])
+def test_sums_by_doubling_are_the_sums_in_turn_and_keep_nan_in_its_episode(size):
+    terms, decays = np.random.default_rng(0).random((2, size, 4), np.float32)
+    decays[-1] = decays[size // 3, 1:] = 0
+    terms[size // 2, 2] = decays[size // 2 : -1, 3] = np.nan
+    expected = terms.copy()
+    for t in reversed(range(size - 1)):
+        expected[t] += np.where(decays[t] == 0, 0, decays[t] * expected[t + 1])
+    found = jax.jit(timelines._sum_by_doubling)(terms, decays)
+    np.testing.assert_allclose(found, expected, rtol=1e-5)
+
+
+def test_lots_that_are_always_drawn_and_quantiles_that_are_always_sorted_change_nothing():
+    values = np.random.default_rng(0).normal(size=(7, 2, 3)).astype(np.float32)
+
+    def both():
+        chosen = jax.nn.one_hot(ops.argmax(KEY, values.mean(axis=-1)), 2)
+        return mix(values, chosen)
+
+    on_cpu = jax.jit(both)()
+    with jax.checking_leaks(), accelerator_forms() as taken:  # a setting that has its own traces
+        found = jax.jit(both)()
+    assert {"draw_lots", "_mixture_quantiles"} <= set(taken)
+    jax.tree.map(np.testing.assert_array_equal, found, on_cpu)
+
+
+def test_both_forms_of_the_guard_skip_the_same_steps():
+    def update(gradient):
+        old = guard.Weights({"w": jnp.ones(2)}, jnp.zeros(()), {})
+        new = guard.Weights({"w": old.params["w"] - gradient}, gradient**2, {})
+        weights, skipped = guard.guarded("Learner", old, lambda: new, abs(gradient), False)
+        return weights.params["w"][0], skipped
+
+    gradients = np.float32([1, 2**40, 1e30, np.inf, np.nan])  # the third overflows when squared
+    on_cpu = jax.lax.map(update, gradients)
+    with accelerator_forms() as taken:
+        found = jax.lax.map(lambda x: update(x), gradients)
+    assert taken == ["check_in_full"]
+    for weights, skipped in on_cpu, found:
+        assert weights.tolist() == [0, -(2**40), 1, 1, 1]
+        assert skipped.tolist() == [False, False, True, True, True]
