@@ -19,23 +19,26 @@ from coaxlike.reward_tracing import NStep
 WARM_UP, DELAY = 500, 3
 
 
-def make(env, seed, learning_rate=2e-3, gamma=0.99, units=64):
+def network(X, units, outputs, is_training):
+    for _ in range(2):
+        X = jax.nn.relu(hk.Linear(units)(hk.BatchNorm(True, True, 0.99, 1e-3)(X, is_training)))
+    return hk.Linear(outputs)(hk.BatchNorm(True, True, 0.99, 1e-3)(X, is_training))
+
+
+def make(env, seed, learning_rate=2e-3, gamma=0.99, units=64, *, critic_units=None):
     def actor(S, is_training):
-        outputs = hk.nets.MLP([units, units, 2 * env.action_space.shape[0]])(S)
+        outputs = network(S, units, 2 * env.action_space.shape[0], is_training)
         mu, logvar = jnp.split(outputs, 2, axis=1)
         return {"mu": mu, "logvar": logvar}
 
     def critic(S, A, is_training):
-        X = hk.BatchNorm(True, True, 0.99)(jnp.hstack([S, A]), is_training)
-        for _ in range(2):
-            X = hk.BatchNorm(True, True, 0.99)(jax.nn.relu(hk.Linear(2 * units)(X)), is_training)
-        return hk.Linear(1)(X).ravel()
+        return network(jnp.hstack([S, A]), critic_units or 2 * units, 1, is_training).ravel()
 
     dist = SquashedNormalDist(env.action_space, clip_logvar=(-20, 4))
     pi = coaxlike.Policy(actor, env, proba_dist=dist, random_seed=seed)
     qs = coaxlike.QEnsemble(critic, env, size=2, random_seed=pi.rng)
     adam = optax.adam(learning_rate, b1=0.5)
-    temperature = Temperature(pi, optimizer=adam)
+    temperature = Temperature(pi, optimizer=optax.adam(learning_rate))
     return coaxlike.Agent(
         env=env,
         pi=pi,
