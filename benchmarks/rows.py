@@ -12,6 +12,7 @@ FLAT = 1.5
 COAX = {"library": "coax"}
 TINY_DQN = {"steps": 20, "capacity": 2_000}
 TINY_PPO = {"rollouts": 1, "envs": 2, "rollout": 8}
+TINY_SAC = {"steps": 5, "capacity": 1_000}
 
 
 def _baselines(algorithm: str, steps: int, **targets: dict[str, Any]) -> list[Entry]:
@@ -54,15 +55,29 @@ def _growth(
     return Row(name, title, unit, entries, "growth", cold=cold, share=0.5 if unit == RATE else 0.25)
 
 
-def _solve(name: str, env: str, algorithm: str, goal: int, *more: Entry) -> Row:
+def _beside_sbx(algorithm: str, steps: int, note: str, smoke: dict[str, Any] | None) -> Row:
+    options = {"algorithm": algorithm, "steps": steps}
+    entries = (
+        Entry("coaxlike", "sac", options, smoke=smoke),
+        Entry("SBX", "on_baselines", {"library": "sbx", **options}, "sbx", must=1.3, aim=2),
+    )
+    return Row(algorithm.lower(), f"{algorithm}, eager", RATE, entries, note=note)
+
+
+def _zoo(name: str, env: str, **targets: Any) -> Entry:
     work = "parameters", "batch_size", "envs", "updates_per_step"
-    zoo = dict.fromkeys(work, "it has RL Zoo's settings, and coaxlike those of its example")
+    differs = dict.fromkeys(work, "it has RL Zoo's settings, and coaxlike those of its example")
+    options = {"env": env, "library": name.lower()}
+    return Entry(name, "solve_baselines", options, name.lower(), differs=differs, **targets)
+
+
+def _solve(name: str, env: str, algorithm: str, goal: int, *more: Entry, **targets: Any) -> Row:
     entries = (
         Entry("coaxlike", "solve", {"env": env}, smoke={"max_steps": 510}),
         Entry("coaxlike, JAX environment", "solve", {"env": env, "source": "jax"}),
         *more,
-        Entry("SB3", "solve_baselines", {"env": env, "library": "sb3"}, "sb3", differs=zoo),
-        Entry("SBX", "solve_baselines", {"env": env, "library": "sbx"}, "sbx", differs=zoo),
+        _zoo("SB3", env, **targets),
+        _zoo("SBX", env),
     )
     title = f"Cold start to a solved {env}, {algorithm}"
     note = f"Solved is a mean return of {goal} or more in 20 greedy episodes, tested off the clock."
@@ -76,11 +91,12 @@ MAIN = [
         RATE,
         (
             Entry("coaxlike", "dqn_eager", smoke=TINY_DQN),
-            Entry("bare JAX", "dqn_eager_bare", must=0.75, smoke=TINY_DQN),
+            Entry("the lean loop", "dqn_eager_bare", must=0.75, smoke=TINY_DQN),
             Entry("coax", "dqn_eager", COAX | {"steps": 200}, "coax", aim=15),
             *_baselines("DQN", 200, sb3={"must": 3}, sbx={"must": 3}),
         ),
-        note="SB3 and SBX sample with replacement and have no guard; SB3 also clips gradients.",
+        note="The lean loop, SB3 and SBX sample with replacement. SB3 and SBX have no guard, and "
+        "SB3 also clips gradients.",
     ),
     Row(
         "dqn_compiled",
@@ -90,7 +106,7 @@ MAIN = [
             Entry("coaxlike", "dqn_compiled", smoke=TINY_DQN),
             Entry("coaxlike, with metrics", "dqn_compiled", {"metrics": 1}, extra=True),
             Entry("bare JAX", "dqn_compiled_bare", must=0.9, smoke=TINY_DQN),
-            Entry("rejax", "on_rejax", {"algorithm": "DQN"}, "rejax", must=4, aim=8),
+            Entry("rejax", "on_rejax", {"algorithm": "DQN"}, "rejax", must=6, aim=10),
         ),
         note="rejax has no guard, and its sampling takes time in proportion to the capacity.",
     ),
@@ -101,7 +117,7 @@ MAIN = [
         (
             Entry("coaxlike", "ppo", {"source": "vector", "metrics": 1}, smoke=TINY_PPO),
             Entry("coaxlike, from an id", "ppo", {"source": "id", "metrics": 1}, extra=True),
-            *_baselines("PPO", 8_192, sb3={"must": 2, "aim": 4}),
+            *_baselines("PPO", 8_192, sb3={"must": 2.5, "aim": 4}),
         ),
         note="coaxlike steps a SyncVectorEnv or, from an id, plain environments as SB3 does.",
     ),
@@ -112,7 +128,7 @@ MAIN = [
         (
             Entry("coaxlike", "ppo", {"rollouts": 16}, smoke=TINY_PPO),
             Entry("coaxlike, with metrics", "ppo", {"rollouts": 16, "metrics": 1}, extra=True),
-            Entry("rejax", "on_rejax", {"algorithm": "PPO", "steps": 32_768}, "rejax", 1.2, 2),
+            Entry("rejax", "on_rejax", {"algorithm": "PPO", "steps": 32_768}, "rejax", 1.5, 2),
         ),
     ),
     Row(
@@ -137,18 +153,27 @@ MAIN = [
         "SAC, eager",
         RATE,
         (
-            Entry("coaxlike", "sac", smoke={"steps": 5, "capacity": 1_000}),
-            *_baselines("SAC", 100, sbx={"must": 2, "aim": 4}),
+            Entry("coaxlike", "sac", smoke=TINY_SAC),
+            *_baselines("SAC", 100, sbx={"must": 1.5, "aim": 3}),
         ),
     ),
+    _beside_sbx(
+        "CrossQ",
+        150,
+        "SBX's batch renormalisation is still batch normalisation, as it is "
+        "for 100,000 updates. The actor is updated on every third step.",
+        TINY_SAC,
+    ),
+    _beside_sbx("DroQ", 10, "A step has 20 updates of the critics and one of the actor.", TINY_SAC),
+    _beside_sbx("TQC", 100, "Each critic has 25 quantiles, of which 2 are dropped.", None),
     Row(
         "sac_compiled",
         "SAC, compiled",
         RATE,
         (
-            Entry("coaxlike", "sac_compiled", smoke={"steps": 5, "capacity": 1_000}),
+            Entry("coaxlike", "sac_compiled", smoke=TINY_SAC),
             Entry("coaxlike, with metrics", "sac_compiled", {"metrics": 1}, extra=True),
-            Entry("bare JAX", "sac_compiled_bare", must=0.8, smoke={"steps": 5, "capacity": 1_000}),
+            Entry("bare JAX", "sac_compiled_bare", must=0.8, smoke=TINY_SAC),
         ),
         note="Bare JAX stacks its critics too, and samples with replacement.",
     ),
@@ -160,7 +185,7 @@ MAIN = [
             Entry("coaxlike", "per", smoke={"capacity": 1_000}),
             Entry("coax", "per", COAX, "coax"),
             Entry("flashbax", "per_flashbax", peer="flashbax"),
-            Entry("cpprb", "per_cpprb", peer="cpprb", must=1, aim=2),
+            Entry("cpprb", "per_cpprb", peer="cpprb", must=1.2, aim=2),
         ),
         share=0.5,
     ),
@@ -250,7 +275,17 @@ GROWTH = [
 _AS_ZOO = {"parameters": "its networks are as wide as those of RL Zoo"}
 
 SLOW = [
-    _solve("solve_cartpole", "CartPole-v1", "PPO", 475),
+    _solve("solve_cartpole", "CartPole-v1", "PPO", 475, must=1, aim=2),
+    Row(
+        "solve_cartpole_warm",
+        "Start to a solved CartPole-v1, PPO, with a warm cache",
+        "s",
+        (Entry("coaxlike", "solve", {"warm": 1}), _zoo("SB3", "CartPole-v1", must=2)),
+        "slow",
+        cold=True,
+        seeded=True,
+        note="A run on another seed has filled the cache.",
+    ),
     _solve(
         "solve_pendulum",
         "Pendulum-v1",

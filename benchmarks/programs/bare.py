@@ -21,8 +21,8 @@ def greedy(params, s):
     return network.apply(params, s[None])[0].argmax()
 
 
-def update(state, batch):
-    """One step of Adam and of the target. Also gives whether loss and gradients are finite."""
+def learn(state, batch):
+    """One step of Adam and of the target. Also gives the loss, or NaN if anything is not finite."""
     params, target, optimizer_state = state
     S, A, R, discount, S_next = batch
     G = R + discount * network.apply(target, S_next).max(axis=1)
@@ -35,4 +35,11 @@ def update(state, batch):
     finite = jnp.isfinite(loss + sum(g.sum() for g in jax.tree.leaves(grads)))
     updates, optimizer_state = optimizer.update(grads, optimizer_state)
     params = optax.apply_updates(params, updates)
-    return (params, optax.incremental_update(params, target, TAU), optimizer_state), finite
+    target = optax.incremental_update(params, target, TAU)
+    return (params, target, optimizer_state), jnp.where(finite, loss, jnp.nan)
+
+
+def update(state, batch):
+    """As `learn`, with whether all was finite in place of the loss."""
+    state, loss = learn(state, batch)
+    return state, ~jnp.isnan(loss)

@@ -35,11 +35,21 @@ def parameters(model):
     return trees.size([state.params for state in _train_states(model)])
 
 
-def updates(model):
-    """The steps that the first optimiser has taken. On SBX, reading it waits for the device."""
+def updates(model, which=-1):
+    """The steps of the critic's optimiser, or with 0 the actor's. It waits for the device."""
     if not _train_states(model):
-        return max((int(x["step"]) for x in _optimizers(model)[0].state.values()), default=0)
-    return int(_train_states(model)[0].step)
+        return max((int(x["step"]) for x in _optimizers(model)[which].state.values()), default=0)
+    return int(_train_states(model)[which].step)
+
+
+def work(model):
+    """What a model that has learned was given to do."""
+    items = {"parameters": parameters(model), "batch_size": model.batch_size, "envs": model.n_envs}
+    if hasattr(model, "replay_buffer"):
+        items["capacity"] = model.replay_buffer.size()
+    if hasattr(model, "target_entropy"):
+        items["policy_delay"] = round(updates(model) / updates(model, 0))
+    return items
 
 
 def _optimizers(model):
@@ -49,5 +59,5 @@ def _optimizers(model):
 
 def _train_states(model):
     """Those of SBX. Stable-Baselines3 has none."""
-    names = "actor_state", "qf_state", "vf_state"
+    names = "actor_state", "qf_state", "qf1_state", "qf2_state", "vf_state"
     return [getattr(model.policy, name) for name in names if hasattr(model.policy, name)]

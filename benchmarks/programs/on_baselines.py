@@ -24,16 +24,27 @@ SETTINGS = {
     "SAC": {"env": "Pendulum-v1", "learning_rate": 1e-3, "batch_size": 256},
 }
 SETTINGS["RecurrentPPO"] = SETTINGS["PPO"] | {"ent_coef": 0}
+SETTINGS["TQC"] = SETTINGS["CrossQ"] = SETTINGS["SAC"]
+# SBX's DroQ is its SAC, with the settings that its README gives.
+SETTINGS["DroQ"] = SETTINGS["SAC"] | {"gradient_steps": 20, "policy_delay": 20}
+POLICIES = {
+    "RecurrentPPO": {"lstm_hidden_size": 64},
+    "DroQ": {"dropout_rate": 0.01, "layer_norm": True},
+}
+
+
+def build(library, algorithm, **more):
+    policy = {"net_arch": [64, 64], **POLICIES.get(algorithm, {})}
+    name = "SAC" if algorithm == "DroQ" else algorithm
+    return baselines.build(library, name, policy_kwargs=policy, **SETTINGS[algorithm] | more)
 
 
 def setup(library="sb3", algorithm="DQN", steps=200, capacity=50_000):
-    replays = "PPO" not in algorithm
-    policy = {"net_arch": [64, 64]} | ({"lstm_hidden_size": 64} if "Recurrent" in algorithm else {})
-    replay = {"buffer_size": capacity, "learning_starts": capacity} if replays else {}
-    model = baselines.build(
-        library, algorithm, policy_kwargs=policy, **SETTINGS[algorithm], **replay
-    )
-    work = {"capacity": model.learn(capacity).replay_buffer.size()} if replays else {}
+    if "PPO" in algorithm:
+        model = build(library, algorithm)
+    else:
+        model = build(library, algorithm, buffer_size=capacity, learning_starts=capacity)
+        model.learn(capacity)
 
     def run():
         model.learn(steps, reset_num_timesteps=False, log_interval=None)
@@ -45,10 +56,7 @@ def setup(library="sb3", algorithm="DQN", steps=200, capacity=50_000):
         run,
         model.num_timesteps - before,  # PPO rounds up to whole rollouts
         lambda: baselines.updates(model),
-        parameters=baselines.parameters(model),
-        batch_size=model.batch_size,
-        envs=model.n_envs,
-        **work,
+        **baselines.work(model),
     )
 
 

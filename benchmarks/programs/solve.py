@@ -1,7 +1,13 @@
 """The seconds from a cold start until an example solves CartPole-v1 (PPO) or Pendulum-v1 (SAC).
 
 `--source` is "gymnasium", or "jax" for a compiled run. `--units` is the width of SAC's networks.
+With `--warm 1`, another process first fills a persistent cache, off the clock and on another seed.
 """
+
+import os
+import subprocess
+import sys
+import tempfile
 
 import jax
 
@@ -13,8 +19,29 @@ from docs.examples import ppo, sac
 SOURCES = {"gymnasium": coaxlike.envs.from_gymnasium, "jax": coaxlike.envs.make}
 
 
-def setup(env="CartPole-v1", source="gymnasium", seed=0, units=64, max_steps=0):
+def setup(env="CartPole-v1", source="gymnasium", seed=0, units=64, max_steps=0, warm=0):
     judge = solving.Judge(env, max_steps)
+    if not warm:
+        return solve(judge, env, source, seed, units)
+    with tempfile.TemporaryDirectory() as folder:
+        cache = {
+            "jax_compilation_cache_dir": folder,
+            "jax_persistent_cache_min_compile_time_secs": 0,
+        }
+        flags = f"--env {env} --source {source} --units {units} --max-steps {max_steps}".split()
+        with judge.off_the_clock():
+            subprocess.run(
+                [sys.executable, "-m", __spec__.name, *flags, "--seed", str(seed + 100)],
+                env=os.environ | {name.upper(): str(value) for name, value in cache.items()},
+                stdout=subprocess.DEVNULL,
+                check=True,
+            )
+        for name, value in cache.items():
+            jax.config.update(name, value)
+        return solve(judge, env, source, seed, units)
+
+
+def solve(judge, env, source, seed, units):
     if env == "CartPole-v1":
         agent = ppo.make(SOURCES[source](env, num_envs=ppo.NUM_ENVS, seed=seed), seed)
         step, rows, critics, warm_up = ppo.step, ppo.NUM_ENVS * ppo.ROLLOUT, [agent.v], 0

@@ -1,6 +1,7 @@
 """The one rule for "solved", and the clock that runs from the start of the process until then."""
 
 import time
+from contextlib import contextmanager
 
 import gymnasium
 import numpy as np
@@ -24,17 +25,23 @@ class Judge:
     def is_over(self, act, steps):
         """Whether training can stop. `act` maps a batch of observations to actions."""
         if steps >= min(self._tested + self.every, self.max_steps) and not self.result["solved"]:
-            start = time.perf_counter()
-            score = self._mean_return(act)
-            seconds = start - STARTED - self._paused
+            seconds = time.perf_counter() - STARTED - self._paused
+            with self.off_the_clock():
+                score = self._mean_return(act)
             self.result = {
                 "value": seconds,
                 "solved": score >= self.goal,
                 "mean_return": score,
                 "steps": steps,
             }
-            self._tested, self._paused = steps, self._paused + time.perf_counter() - start
+            self._tested = steps
         return self.result["solved"] or steps >= self.max_steps
+
+    @contextmanager
+    def off_the_clock(self):
+        start = time.perf_counter()
+        yield
+        self._paused += time.perf_counter() - start
 
     def _mean_return(self, act):
         envs = [gymnasium.make(self.env) for _ in range(EPISODES)]

@@ -1,0 +1,95 @@
+"""The SAC, TQC, CrossQ and DroQ of docs/examples, with the settings that they have in SBX.
+
+Those of SAC and TQC are the examples' own. on_baselines.py holds the other side.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from benchmarks.programs import trees
+from coaxlike.reductions import Minimum
+from docs.examples import crossq, droq, sac, tqc
+
+BATCH_SIZE, DROQ_UPDATES = 256, 20
+
+
+def build(algorithm, env, seed):
+    """An agent, and a step that learns from its first call on."""
+    make, step = {
+        "SAC": (sac.make, lambda agent, t: sac.step(agent, sac.WARM_UP + t)),
+        "TQC": (tqc.make, lambda agent, t: tqc.step(agent, tqc.WARM_UP + t)),
+        "CrossQ": (partial(crossq.make, critic_units=64), _crossq_step),
+        "DroQ": (_make_droq, _droq_step),
+    }[algorithm]
+    return make(env, seed, learning_rate=1e-3), step
+
+
+def explore(agent, steps, seed):
+    """Fills the replay with so many steps of uniform actions."""
+    space, rng = agent.env.action_space, np.random.default_rng(seed)
+    for A in rng.uniform(space.low, space.high, (steps, 1, *space.shape)).astype(np.float32):
+        _play(agent, A, np.zeros(1, np.float32))
+
+
+def updates(agent):
+    """The steps that the critics' optimiser has taken."""
+    return trees.adam_steps(agent.critic.optimizer_state)
+
+
+def work(agent):
+    return {
+        "parameters": trees.size([agent.pi.params, agent.qs.params]),
+        "batch_size": BATCH_SIZE,
+        "capacity": len(agent.buffer),
+        "envs": agent.env.num_envs,
+        "policy_delay": round(updates(agent) / trees.adam_steps(agent.actor.optimizer_state)),
+    }
+
+
+def _play(agent, A, logP):
+    S = agent.env.observation
+    outcome = agent.env.step(A)
+    batch, valid = agent.tracer.step(S, A, logP, outcome)
+    agent.buffer.add(batch, where=valid)
+    return outcome
+
+
+def _step(agent, learn):
+    outcome = _play(agent, *agent.pi.act(agent.env.observation))
+    return agent, (outcome, agent.repeat(learn, 1))
+
+
+def _crossq_step(agent, t):
+    """The example makes its updates three at a time, and SBX one on each step."""
+    return _step(agent, _crossq_critics if (t + 1) % crossq.DELAY else _crossq_all)
+
+
+def _crossq_critics(agent):
+    return agent.critic.update(agent.buffer.sample(BATCH_SIZE))
+
+
+def _crossq_all(agent):
+    batch = agent.buffer.sample(BATCH_SIZE)
+    return agent.critic.update(batch) | agent.actor.update(batch)
+
+
+def _make_droq(env, seed, learning_rate):
+    agent = droq.make(env, seed, learning_rate)
+    agent.qs.reduction = Minimum()  # the example's actor climbs the mean, as the paper's does
+    return agent
+
+
+def _droq_step(agent, t):
+    return _step(agent, _droq_all)
+
+
+def _droq_critics(agent):
+    metrics = agent.critic.update(agent.buffer.sample(BATCH_SIZE))
+    agent.targets.soft_update(agent.qs, tau=0.005)
+    return metrics
+
+
+def _droq_all(agent):
+    metrics = agent.repeat(_droq_critics, DROQ_UPDATES)
+    return metrics, agent.actor.update(agent.buffer.sample(BATCH_SIZE))
