@@ -1,4 +1,4 @@
-"""A compiled function that can be pickled."""
+"""Two variants of ``jax.jit``: one that can be pickled, and one that compiles quickly."""
 
 import functools
 import inspect
@@ -6,6 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+
+from coaxlike._base.checks import is_eager
+from coaxlike._compat import quick_compiler_options
 
 _Argnums = int | Sequence[int]
 
@@ -52,3 +55,10 @@ class _Jitted:
 
     def __repr__(self) -> str:
         return f"jit({self.func!r})"
+
+
+def seldom_run(func: Callable[..., Any]) -> Callable[..., Any]:
+    """As :func:`jax.jit`, for what takes longer to compile than to run, such as an initialiser."""
+    nested = jax.jit(func)  # JAX takes options only for a whole program
+    whole = functools.cache(lambda: jax.jit(func, compiler_options=quick_compiler_options()))
+    return lambda *args: (whole() if is_eager() else nested)(*args)

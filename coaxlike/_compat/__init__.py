@@ -70,7 +70,19 @@ def eager_compiler_options() -> dict[str, str] | None:
     By default it spreads them over threads, and waking a thread takes longer than most operations
     on a small network do. One large operation still uses every core.
     """
-    options = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+    return _if_known({"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"})
+
+
+@functools.cache
+def quick_compiler_options() -> dict[str, Any] | None:
+    """Asks XLA to spend little on making a CPU program fast. It compiles in a quarter the time."""
+    if jax.default_backend() != "cpu":
+        return None
+    older = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+    return _if_known({"xla_backend_optimization_level": 1, **older})
+
+
+def _if_known(options: dict[str, Any]) -> dict[str, Any] | None:
     try:
         jax.jit(lambda: 0, compiler_options=options).lower().compile()
     except jax.errors.JaxRuntimeError:

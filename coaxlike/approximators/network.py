@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 
+from coaxlike._base.jit import seldom_run
 from coaxlike._compat import depends_on
 from coaxlike.approximators import networks
 from coaxlike.approximators.base import Approximator
@@ -52,7 +53,8 @@ class Network(Approximator):
         inputs = jax.tree.map(partial(as_array, name="each input"), (example, example_keywords))
         self._seed(random_seed, "approximator")
         init = networks.initializer(self._call_func, "none", inputs)
-        self.params, self.function_state = params, state = jax.jit(init)(key := self._initial_key())
+        params, state = seldom_run(init)(key := self._initial_key())
+        self.params, self.function_state = params, state
         self._is_random = depends_on(lambda k: self._on(inputs)(params, state, k, False)[0], key)
 
     def __call__(self, *inputs: PyTree, is_training: bool | None = None, **keywords: PyTree) -> Any:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from coaxlike._base.jit import seldom_run
 from coaxlike._compat import as_varying, varying_axes
 from coaxlike.approximators.examples import ExampleData
 from coaxlike.typing import Batch, Key, PyTree
@@ -52,7 +53,7 @@ def initialize(
         cast = next(name for name, rule in _CASTS.items() if tuple(map(rule, dtypes)) == effect)
         init = initializer(func, cast, inputs, partial(check_output, expected=example.output))
         try:
-            params, state = jax.jit(jax.vmap(init) if key.ndim else init)(key)
+            params, state = seldom_run(jax.vmap(init) if key.ndim else init)(key)
         except (TypeError, ValueError, AssertionError) as error:
             errors.append(error)
         else:

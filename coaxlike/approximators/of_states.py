@@ -14,6 +14,7 @@ from coaxlike.approximators.heads import DistributionHead, first_row
 from coaxlike.approximators.networks import match_signature
 from coaxlike.approximators.reading import read
 from coaxlike.core.methods import compiled
+from coaxlike.core.results import Results
 from coaxlike.core.seeding import Seeded
 from coaxlike.ops import draws
 from coaxlike.ops.spaces import space_of
@@ -153,9 +154,9 @@ class StateDistribution(Seeded):
         return self.proba_dist.mode(self.function(params, state, rng, S, False)[0])
 
     @compiled(static=["return_logp"])
-    def _draw_first(self, s: Observation, return_logp: bool) -> tuple[Batch, jax.Array | None]:
+    def _draw_first(self, s: Observation, return_logp: bool) -> Results:
         X, logP = self.batch(s, True)
-        return X, logP[0] if return_logp else None
+        return Results(X, logP[0] if return_logp else None)
 
     def _summary(self, summarize: Callable[[Batch, Key], Batch], S: Batch) -> Batch:
         key = self._peek_key()

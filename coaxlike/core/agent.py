@@ -15,8 +15,8 @@ from coaxlike.core.component import Component
 from coaxlike.core.control import run_if, run_loop
 from coaxlike.core.graph import Graph, build, leaves_of, walk
 from coaxlike.core.methods import compiled
-from coaxlike.core.packing import pack, unpack_on_host
 from coaxlike.core.paths import field_paths
+from coaxlike.core.results import Results
 from coaxlike.ops.arguments import as_count
 from coaxlike.ops.batching import common_size
 from coaxlike.typing import PyTree
@@ -130,12 +130,12 @@ class Agent(Component):
 
     def _run_loop(self, body: Body, xs: PyTree, length: int) -> PyTree:
         if is_eager():
-            return unpack_on_host(self._packed_loop(body, xs, length))
+            return self._eager_loop(body, xs, length).for_host
         return run_loop(self, body.function, xs, length)
 
     @compiled(static=["body", "length"])
-    def _packed_loop(self, body: Body, xs: PyTree, length: int) -> Any:
-        return pack(run_loop(self, body.function, xs, length))
+    def _eager_loop(self, body: Body, xs: PyTree, length: int) -> Results:
+        return Results(run_loop(self, body.function, xs, length))
 
     def __repr__(self) -> str:
         parts = sorted({**vars(self), **self._traced}.items())

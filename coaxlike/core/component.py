@@ -1,8 +1,7 @@
 """The base class of every part that holds arrays."""
 
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from coaxlike._base.checks import is_eager
@@ -166,10 +165,27 @@ def has_storage(component: Component) -> bool:
     return any(component._field(name)._is_in_place for name in component._traced)
 
 
-@contextmanager
-def locked(components: Iterable[Component]) -> Iterator[None]:
+class Locked:
+    """A block that keeps other threads from some components."""
+
+    def __init__(self, components: Iterable[Component]) -> None:
+        self._locks = [component._lock for component in sorted(components, key=id)]
+        self._held: list[threading.RLock] = []
+
+    def __enter__(self) -> None:
+        try:
+            for lock in self._locks:
+                lock.acquire()
+                self._held.append(lock)
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *exception: object) -> None:
+        while self._held:
+            self._held.pop().release()
+
+
+def locked(components: Iterable[Component]) -> Locked:
     """Keep other threads from the storage of some components."""
-    with ExitStack() as stack:
-        for component in sorted(filter(has_storage, components), key=id):
-            stack.enter_context(component._lock)
-        yield
+    return Locked(filter(has_storage, components))

@@ -11,9 +11,10 @@ from coaxlike._base.checks import Failure, check_fits_jax, collect_checks, is_ea
 from coaxlike._base.public import made_by, stored
 from coaxlike._base.signals import Uninterrupted
 from coaxlike._compat import eager_compiler_options
-from coaxlike.core.component import Component, locked
+from coaxlike.core.component import Component, Locked
 from coaxlike.core.graph import Graph, run_on_copies, slots_of, walk, write_back
 from coaxlike.core.programs import Constants, cached_program
+from coaxlike.core.results import Results, bundled, fetched
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -52,12 +53,13 @@ def compiled(method: Any = None, /, *, static: Sequence[str] = ()) -> Any:
     return made_by(_wrap(method, static=static, donate=False), decorator, method)
 
 
-def donating(method: F) -> F:
+def donating(method: F, static: Sequence[str] = ()) -> F:
     """As :func:`compiled`, for a method that overwrites its component's ``Storage`` in place.
 
-    The old storage is gone once such a call starts, so it must check its input beforehand.
+    The old storage is gone once such a call starts, so it must check its input beforehand. One
+    that returns ``Results`` is checked afterwards too, and keeps only those writes if that fails.
     """
-    return _wrap(method, static=(), donate=True)
+    return _wrap(method, static, donate=True)
 
 
 def _wrap(method: F, static: Sequence[str], donate: bool) -> F:
@@ -112,7 +114,7 @@ def _dispatch(body: Any, args: Sequence[Any], is_static: Sequence[bool], donate:
     program = cached_program(nodes[0], (body, graph, tuple(sources)), make)
     if not program.storage:
         return program(nodes, arrays, ())
-    with locked(nodes):
+    with Locked([nodes[i] for i in program.owners]):
         return program(nodes, arrays, program.storage if donate else ())
 
 
@@ -129,6 +131,7 @@ class _Program:
     ) -> None:
         self._slots = slots = slots_of(graph)
         self.storage = [k for k, (*_, field) in enumerate(slots) if field._is_in_place]
+        self.owners = {slots[k][0] for k in self.storage}
 
         def program(donated: dict[int, Any], sent: list[Any], arrays: list[Any]) -> Any:
             def run(*roots: Component) -> Any:
@@ -141,7 +144,9 @@ class _Program:
             for k, (i, name, field) in enumerate(slots):
                 if (i, name) in changes or k in donated:
                     changes[i, name] = field._close(changes.get((i, name), values[k]))
-            return result, changes, verdicts if verdicts.complaints else None
+            if type(result) is Results:  # the verdicts share their transfer
+                return Results(bundled((result.for_host, verdicts)), result.rest), changes
+            return (result, verdicts if verdicts.complaints else None), changes
 
         program.__name__ = body.__name__
         self._run = jax.jit(program, donate_argnums=0, compiler_options=eager_compiler_options())
@@ -149,10 +154,9 @@ class _Program:
     def __call__(self, nodes: list[Component], arrays: list[Any], donate: Sequence[int]) -> Any:
         sent = [field._send(nodes[i], name) for i, name, field in self._slots]
         if not donate:
-            result, changes, verdicts = self._run({}, sent, arrays)
+            outputs, changes = self._run({}, sent, arrays)
             check_fits_jax(arrays)  # while the program runs
-            if verdicts is not None:
-                verdicts.enforce()
+            result = _checked(outputs)
             write_back(nodes, changes)
             return result
         check_fits_jax(arrays)
@@ -161,6 +165,20 @@ class _Program:
             i, name, field = self._slots[k]
             donated[k], sent[k] = field._give_up(nodes[i], name), None
         with Uninterrupted():
-            result, changes, _ = self._run(donated, sent, arrays)
+            outputs, changes = self._run(donated, sent, arrays)
+            # The old storage is gone, so its owners take their new values whatever comes next.
+            write_back(nodes, {k: changes.pop(k) for k in list(changes) if k[0] in self.owners})
+            result = _checked(outputs) if type(outputs) is Results else outputs[0]
             write_back(nodes, changes)
         return result
+
+
+def _checked(outputs: tuple[Any, Any]) -> Any:
+    """A call's result, once its checks have passed."""
+    result, verdicts = outputs
+    if type(outputs) is Results:
+        for_host, verdicts = fetched(outputs.for_host)
+        result = Results(for_host, outputs.rest)
+    if verdicts is not None:
+        verdicts.enforce()
+    return result

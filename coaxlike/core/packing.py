@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.tree_util import PyTreeDef
 
 from coaxlike._base.checks import is_eager
+from coaxlike._base.jit import seldom_run
 from coaxlike.core.fields import State
 from coaxlike.ops.trees import check_same_shapes
 from coaxlike.typing import PyTree
@@ -75,8 +75,8 @@ def _unpack(packed: _Packed) -> PyTree:
     )
 
 
-_pack_eagerly = jax.jit(pack)
-_unpack_eagerly = jax.jit(_unpack)
+_pack_eagerly = seldom_run(pack)
+_unpack_eagerly = seldom_run(_unpack)
 
 
 class Weights(State):
@@ -157,10 +157,3 @@ def combined(
 
 def _has_numpy(tree: PyTree) -> bool:
     return not all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree))
-
-
-def unpack_on_host(packed: Any) -> PyTree:
-    """The tree that a compiled call has packed, in which the small arrays are NumPy's."""
-    flat = {i for i, offset, _ in packed.plan.places if offset is not None}
-    arrays = [np.asarray(x) if i in flat else x for i, x in enumerate(packed.arrays)]
-    return _unpack(_Packed(packed.plan, arrays))

@@ -14,6 +14,7 @@ from coaxlike._compat import as_varying
 from coaxlike.core.fields import State
 from coaxlike.core.methods import compiled
 from coaxlike.core.packing import Weights
+from coaxlike.core.results import Results
 from coaxlike.core.seeding import Seeded
 from coaxlike.learners import guard, nets, optimizers
 from coaxlike.ops.diagnostics import max_and_norm
@@ -225,7 +226,7 @@ class Learner(Seeded):
         # Every array that leaves an eager call has a price.
         dtype = metrics[self._label("grads_max")].dtype
         means = [jnp.mean(jnp.asarray(x, float)).astype(dtype) for x in metrics.values()]
-        return {tuple(metrics): jnp.stack(means)}, rows
+        return Results({tuple(metrics): jnp.stack(means)}, rows)
 
     def _step(
         self, data: Any, args: tuple, per_row: tuple[str, ...], hopeful: bool

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import optax
 
 from coaxlike._base.checks import is_eager, is_traced
+from coaxlike._base.jit import seldom_run
 from coaxlike.errors import TraceError
 from coaxlike.typing import PyTree
 
@@ -18,7 +19,7 @@ def initial_state(optimizer: optax.GradientTransformation, params: PyTree) -> Py
     """The optimiser's first state, once it is known to be able to take a step."""
     if not all(callable(getattr(optimizer, name, None)) for name in ("init", "update")):
         raise TypeError(f"optimizer must be an optax optimiser, got {optimizer!r}")
-    state = jax.jit(optimizer.init)(params)
+    state = seldom_run(optimizer.init)(params)
 
     def trial(params: PyTree, state: PyTree) -> PyTree:
         return step(optimizer, params, state, params, (jnp.zeros(()), lambda _: jnp.zeros(())))

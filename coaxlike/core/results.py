@@ -1,0 +1,69 @@
+"""Brings the small results of an eager call to NumPy in one transfer, as a vector of words."""
+
+import math
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import PyTreeDef
+
+from coaxlike.typing import PyTree
+
+_LARGEST = 8192  # elements. Beyond this, the copy costs more than a transfer of its own.
+_IN_WORDS = np.float32, np.int32, np.uint32, np.bool_
+
+
+class Results(NamedTuple):
+    """What a compiled method may return, so that the small arrays ``for_host`` come as NumPy's."""
+
+    for_host: PyTree
+    rest: PyTree = None
+
+
+class _Plan(NamedTuple):
+    structure: PyTreeDef
+    forms: tuple[tuple[tuple[int, ...], np.dtype] | None, ...]  # of the leaves in the vector
+
+
+@partial(jax.tree_util.register_dataclass, data_fields=["words", "rest"], meta_fields=["plan"])
+class _Bundle:
+    __slots__ = ("plan", "rest", "words")
+
+    def __init__(self, words: Any, rest: list[Any], plan: _Plan) -> None:
+        self.words, self.rest, self.plan = words, rest, plan
+
+
+def bundled(tree: PyTree) -> _Bundle:
+    """Inside the call: a tree, in the form that :func:`fetched` takes."""
+    leaves, structure = jax.tree.flatten(tree)
+    forms: list[Any] = []
+    parts, rest = [], []
+    for x in map(jnp.asarray, leaves):
+        if x.size <= _LARGEST and x.dtype in _IN_WORDS:
+            forms.append((x.shape, x.dtype))
+            parts.append((x.astype(np.uint32) if x.dtype == bool else x.view(np.uint32)).ravel())
+        else:
+            forms.append(None)
+            rest.append(x)
+    return _Bundle(jnp.concatenate(parts) if parts else None, rest, _Plan(structure, tuple(forms)))
+
+
+def fetched(bundle: _Bundle) -> PyTree:
+    """Outside the call: the tree again."""
+    words, rest = np.asarray(bundle.words), iter(bundle.rest)
+    leaves, stop = [], 0
+    for form in bundle.plan.forms:
+        if form is None:
+            x = next(rest)
+            leaves.append(np.asarray(x) if x.size <= _LARGEST and _is_numbers(x) else x)
+        else:
+            shape, dtype = form
+            part = words[stop : (stop := stop + math.prod(shape))]
+            leaves.append((part != 0 if dtype.kind == "b" else part.view(dtype)).reshape(shape))
+    return bundle.plan.structure.unflatten(leaves)
+
+
+def _is_numbers(x: jax.Array) -> bool:
+    return jnp.issubdtype(x.dtype, jnp.number)  # and not random keys
