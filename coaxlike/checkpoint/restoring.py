@@ -12,7 +12,7 @@ from coaxlike.core.graph import walk, write_back
 from coaxlike.core.paths import join
 from coaxlike.typing import PyTree
 
-SEEDS = "@seeds"
+SEEDS, BEST = "@seeds", "@best"
 
 
 def restore(
@@ -32,6 +32,13 @@ def restore(
     for name, env in gymnasium_envs(result.named).items():
         env._resume(file.notes.get("steps", {}).get(name, 0), file.checksum)
     return result.tree
+
+
+def restore_best(path: FilePath, file: Opened, template: Parts) -> PyTree:
+    """The best agent that a run has put beside its own, or ``None``."""
+    if not (arrays := names.under(BEST, file.arrays)):
+        return None
+    return restore(path, file._replace(arrays=arrays), template, in_place=False)
 
 
 def _checked_twin(template: Parts, arrays: dict[str, Stored]) -> tuple[Parts, dict[str, Contents]]:
@@ -72,7 +79,7 @@ def _check_paths(template: Parts, arrays: dict[str, Stored]) -> None:
             hint = names.suggestion(name, set(arrays) - set(wanted))
             raise ValueError(f"the file has no {name}.{hint}")
         leaves.check_fits(name, arrays[name], leaf, any_shape=name in per_env)
-    known = [f"{SEEDS}[", *(f"{path}." for path in template.holders)]
+    known = [f"{SEEDS}[", f"{BEST}.", *(f"{path}." for path in template.holders)]
     known += [  # the saved object may have had a link where the template has none
         f"{join(path, link.lstrip('_'))}."
         for path, node in template.named.items()

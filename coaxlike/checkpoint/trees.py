@@ -15,7 +15,7 @@ from coaxlike.checkpoint import leaves, names
 from coaxlike.checkpoint.container import FilePath, open_arrays, write_arrays
 from coaxlike.checkpoint.episodes import gymnasium_envs
 from coaxlike.checkpoint.parts import Parts
-from coaxlike.checkpoint.restoring import SEEDS, restore
+from coaxlike.checkpoint.restoring import BEST, SEEDS, restore
 from coaxlike.core.agent import Agent
 from coaxlike.core.paths import join
 from coaxlike.errors import TraceError
@@ -53,9 +53,14 @@ def save(path: FilePath, agent: PyTree, *, seeds: Mapping[str, Array] | None = N
 
 
 def write(
-    path: FilePath, parts: Parts, seeds: Mapping[str, Array], notes: Mapping[str, object]
+    path: FilePath,
+    parts: Parts,
+    seeds: Mapping[str, Array],
+    notes: Mapping[str, object],
+    best: PyTree = None,
 ) -> None:
     named = parts.leaves() + [(f"{SEEDS}[{k!r}]", np.asarray(x)) for k, x in seeds.items()]
+    named += [(join(BEST, name), leaf) for name, leaf in Parts(best).leaves()]
     arrays, kinds = {}, {}
     for name, leaf in named:
         if name in arrays:

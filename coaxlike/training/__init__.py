@@ -1,12 +1,23 @@
-"""Runs a step function, eagerly or compiled, and evaluates and plots what it has learned."""
+"""Runs a step function, eagerly or compiled, and evaluates, plots and exports what it learned."""
 
 from coaxlike._base.public import publish
 from coaxlike.training.devices import data_parallel
 from coaxlike.training.evaluation import evaluate
+from coaxlike.training.exporting import export_policy
 from coaxlike.training.loop import Run, run
+from coaxlike.training.periodic import Evaluation
 from coaxlike.training.plots import plot_curves
 from coaxlike.training.rollouts import collect
 
-__all__ = ["Run", "collect", "data_parallel", "evaluate", "plot_curves", "run"]
+__all__ = [
+    "Evaluation",
+    "Run",
+    "collect",
+    "data_parallel",
+    "evaluate",
+    "export_policy",
+    "plot_curves",
+    "run",
+]
 
 publish(globals())

@@ -1,29 +1,46 @@
 """Measures the return of a policy."""
 
-import copy
-import math
-import warnings
-from collections.abc import Callable
-from contextlib import ExitStack
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from coaxlike._base.checks import is_eager
-from coaxlike.approximators.memory import has_memory, with_own_memory
+from coaxlike._base.checks import Failure, collect_checks, is_eager, on_failure
+from coaxlike._base.hosts import on_host
+from coaxlike._base.public import is_published
 from coaxlike.core.agent import Agent
-from coaxlike.core.seeding import Seeded
+from coaxlike.core.graph import walk
+from coaxlike.core.programs import Constants, cached_program
 from coaxlike.envs import VectorEnv, from_gymnasium
 from coaxlike.envs.gymnasium_env import GymnasiumEnv, checked_seed, scrambled
 from coaxlike.errors import TraceError
-from coaxlike.normalizers import ObservationNormalizer
 from coaxlike.ops.arguments import as_count
-from coaxlike.typing import Batch, Policy, Seed
+from coaxlike.ops.keys import derive, seed_words
+from coaxlike.training.actor import Actor, check_policy, lanes_of, streams_of, twin_of
+from coaxlike.training.episodes import Limit, play_on_host, play_traced
+from coaxlike.typing import Array, Policy, Seed
 
 _MOST_COPIES = 25
 _ENDLESS = 100_000  # steps
+
+# Calls with no seed play new episodes each time, though they leave a JAX environment as it is.
+_unseeded_calls: "weakref.WeakKeyDictionary[VectorEnv, int]" = weakref.WeakKeyDictionary()
+_run: ContextVar[tuple[Agent, int] | None] = ContextVar("run", default=None)
+
+
+class _Plan(NamedTuple):
+    """All that is constant in a compiled evaluation."""
+
+    num_episodes: int
+    greedy: bool
+    normalize: bool
+    limit: Limit
+    has_seed: bool
 
 
 def evaluate(
@@ -35,96 +52,174 @@ def evaluate(
     seed: Seed = None,
     normalize: bool = True,
     max_episode_steps: int | None = None,
-) -> np.ndarray:
+) -> Any:
     """The returns of whole episodes. The policy is left as it was, random stream and carry too.
 
     Each of a batch of environments plays a fixed share of the episodes. Taking the first to end
     would favour short ones.
 
+    With one of the library's policies and a JAX environment, this is one compiled call, for all
+    lanes of a sweep. It also works under ``jit`` and ``vmap``, where any policy is traced.
+
     Args:
         policy: A policy, or a function from a batch of observations to a batch of actions.
         env: A :class:`~coaxlike.envs.VectorEnv`, or whatever
-            :func:`~coaxlike.envs.from_gymnasium` takes, such as an id. It is reset, so don't pass
-            the one that is being trained on.
+            :func:`~coaxlike.envs.from_gymnasium` takes, such as an id. A JAX environment is left
+            as it was, and may be swept as the policy is. Any other is reset, so don't pass the
+            one that is being trained on.
         num_episodes: The number of episodes.
         greedy: Whether a policy takes its mode. Otherwise its actions are drawn.
-        seed: Seeds the environment. Different seeds give unrelated episodes.
+        seed: Seeds the environment and the policy's draws. Different seeds give unrelated
+            episodes. Without one, the episodes follow from the environment's own stream.
         normalize: Whether a policy that was built on an
             :class:`~coaxlike.normalizers.ObservationNormalizer` gets its observations through it.
         max_episode_steps: The steps after which an episode is cut. By default the environment's
             own limit. If it has none, 100,000, with a warning when an episode gets there.
 
     Returns:
-        An array of shape ``(num_episodes,)``, after the axes of a policy built under ``vmap``.
+        An array of shape ``(num_episodes,)``, after the axes of a policy or an environment built
+        under ``vmap``. Outside a JAX transform it is NumPy's.
 
     >>> import numpy as np
     >>> evaluate(lambda S: np.ones(len(S), int), "MountainCar-v0", 3).tolist()
     [-200.0, -200.0, -200.0]
     """
-    if not is_eager():
-        raise TraceError("evaluate works on the host: call it outside JAX transforms")
     num_episodes = as_count(num_episodes, "num_episodes")
-    limit = (
-        max_episode_steps
-        if max_episode_steps is None
-        else as_count(max_episode_steps, "max_episode_steps")
-    )
-    if not callable(policy):
-        raise TypeError(f"policy must be a policy or a function, got {type(policy).__name__}")
+    if max_episode_steps is not None:
+        max_episode_steps = as_count(max_episode_steps, "max_episode_steps")
+    check_policy(policy)
+    if not is_eager() and (not isinstance(env, VectorEnv) or env._on_host):
+        raise TraceError(
+            "under a JAX transform, evaluate needs a JAX environment, as from coaxlike.envs.make. "
+            f"Got {env!r}, which would run in Python."
+        )
+    if (run := _run.get()) is not None:
+        _refuse_training_env(run[0], env)
+        seed = run[1] if seed is None else seed
     with ExitStack() as stack:
         if isinstance(env, str):
             env = from_gymnasium(env, num_envs=min(num_episodes, _MOST_COPIES))
             stack.callback(env.close)
         elif not isinstance(env, VectorEnv):
             env = from_gymnasium(env)
-        if isinstance(env, GymnasiumEnv) and env.num_envs > 1 and seed is not None:
-            seed = scrambled(checked_seed(seed) or 0)
-        lanes = policy._key.shape[:-1] if isinstance(policy, Seeded) else ()
-        returns = np.empty((*lanes, num_episodes))
-        for lane in np.ndindex(lanes):
-            one = jax.tree.map(itemgetter(lane), Agent(pi=policy)).pi if lanes else policy
-            env.reset(seed)
-            returns[lane] = _play(_actor(one, env, greedy, normalize), env, num_episodes, limit)
+        limit = _limit(max_episode_steps, env.max_episode_steps)
+        plan = _Plan(num_episodes, bool(greedy), bool(normalize), limit, seed is not None)
+        if not is_eager():
+            words = seed_words(0 if seed is None else seed)
+            returns, verdicts = _all_lanes(policy, env, plan, words, on_failure())
+            verdicts.enforce()
+            return returns
+        if not _is_in_jax(env):
+            return _lane_by_lane(policy, env, plan, _start_in_place, seed)
+        if seed is None:
+            seed = _unseeded_calls[env] = _unseeded_calls.get(env, -1) + 1
+        if _has_our(policy, "act", "batch", "batch_mode"):
+            return _in_one_call(policy, env, plan, seed_words(seed))
+        return _lane_by_lane(policy, env, plan, _start_on_copy, seed_words(seed))
+
+
+@contextmanager
+def during_run(agent: Agent, step: int) -> Iterator[None]:
+    """A block in which the seed is by default the step, so that a resumed run has the same."""
+    token = _run.set((agent, step))
+    try:
+        yield
+    finally:
+        _run.reset(token)
+
+
+def _refuse_training_env(agent: Agent, env: object) -> None:
+    is_held = any(env is x for part in walk([agent])[1] for x in vars(part).values())
+    if is_held and not isinstance(env, str) and getattr(env, "_on_host", True):
+        raise ValueError(
+            "evaluate would reset the Gymnasium environment that the agent is being trained on. "
+            "Give it an id, or an environment of its own that the agent does not hold."
+        )
+
+
+def _limit(asked: int | None, own: int | None) -> Limit:
+    if asked is None:
+        return Limit(_ENDLESS, True) if own is None else Limit(None, False)
+    return Limit(asked if own is None or asked < own else None, False)
+
+
+def _has_our(thing: object, *methods: str) -> bool:
+    """Whether these methods are the library's. A user's own may need NumPy, or have effects."""
+    ours = next(filter(is_published, type(thing).__mro__), None)
+    return ours is not None and all(
+        getattr(type(thing), name, None) is getattr(ours, name, None) for name in methods
+    )
+
+
+def _is_in_jax(env: VectorEnv) -> bool:
+    envs = [part for part in walk([env])[1] if isinstance(part, VectorEnv)]
+    return all(not part._on_host and _has_our(part, "step", "reset") for part in envs)
+
+
+def _lanes(policy: object, env: VectorEnv) -> tuple[int, ...]:
+    first, second = lanes_of(policy), lanes_of(env)
+    if first and second and first != second:
+        raise ValueError(
+            f"the policy is a sweep of shape {first}, and the environment one of shape {second}. "
+            "Sweep both alike, or only one of them."
+        )
+    return first or second
+
+
+def _start_on_copy(policy: Any, env: VectorEnv, plan: _Plan, seed: Array) -> tuple[Actor, Any]:
+    env = twin_of(env)
+    for stream in [] if plan.has_seed else streams_of(env)[:1]:
+        seed = derive(stream._key ^ seed, "evaluation")
+    env.reset(seed)
+    return Actor(policy, env.num_envs, plan.greedy, plan.normalize, seed), env
+
+
+def _start_in_place(policy: Any, env: VectorEnv, plan: _Plan, seed: Seed) -> tuple[Actor, Any]:
+    if isinstance(env, GymnasiumEnv) and env.num_envs > 1 and seed is not None:
+        seed = scrambled(checked_seed(seed) or 0)
+    env.reset(seed)
+    words = None if seed is None else seed_words(seed)
+    return Actor(policy, env.num_envs, plan.greedy, plan.normalize, words), env
+
+
+def _lane_by_lane(
+    policy: Any, env: VectorEnv, plan: _Plan, start: Callable[..., tuple[Actor, Any]], seed: Seed
+) -> np.ndarray:
+    returns = np.empty((*_lanes(policy, env), plan.num_episodes))
+    for lane in np.ndindex(returns.shape[:-1]):
+        pair = [
+            jax.tree.map(itemgetter(lane), Agent(part=x)).part if lanes_of(x) else x
+            for x in (policy, env)
+        ]
+        returns[lane] = play_on_host(*start(*pair, plan, seed), plan.num_episodes, plan.limit)
     return returns
 
 
-def _play(
-    act: Callable[[Batch], Batch], env: VectorEnv, count: int, limit: int | None
-) -> list[float]:
-    longest = limit or (_ENDLESS if env.max_episode_steps is None else math.inf)
-    remaining = (count + np.arange(env.num_envs)) // env.num_envs
-    is_cut = np.zeros(env.num_envs, bool)  # these wait, since only all can be reset
-    returns: list[float] = []
-    while remaining.any():
-        if not (is_playing := (remaining > 0) & ~is_cut).any():
-            env.reset()
-            is_cut[:] = False
-            continue
-        outcome = env.step(act(env.observation))
-        done = np.asarray(outcome.done) & is_playing
-        too_long = (np.asarray(outcome.episode_length) >= longest) & is_playing & ~done
-        if limit is None and too_long.any():
-            warnings.warn(
-                f"an episode did not end in {_ENDLESS:,} steps, and was cut there. The environment "
-                "has no time limit: pass max_episode_steps.",
-                stacklevel=3,
-            )
-        returns.extend(np.asarray(outcome.episode_return)[done | too_long])
-        remaining, is_cut = remaining - (done | too_long), is_cut | too_long
-    return returns
+def _all_lanes(policy: Any, env: VectorEnv, plan: _Plan, seed: Array, failure: Failure) -> Any:
+    """Under a trace: the returns, and the verdicts of the checks on values."""
+    parts = {"policy": policy, "env": env}
+
+    def play(swept: Agent) -> Any:
+        pair = [getattr(swept, name, part) for name, part in parts.items()]
+        with collect_checks(failure) as verdicts:
+            started = _start_on_copy(pair[0], pair[1], plan, seed)
+            return play_traced(*started, plan.num_episodes, plan.limit), verdicts
+
+    for _ in _lanes(policy, env):
+        play = jax.vmap(play)
+    returns, verdicts = play(Agent(**{name: x for name, x in parts.items() if lanes_of(x)}))
+    return returns, verdicts.worst()
 
 
-def _actor(policy: Any, env: VectorEnv, greedy: bool, normalize: bool) -> Callable[[Batch], Batch]:
-    if not hasattr(policy, "act"):
-        return policy
-    twin = with_own_memory(policy, env.num_envs) if has_memory(policy) else copy.copy(policy)
-    normalizer = getattr(policy, "_normalizer", None)
+def _in_one_call(policy: Any, env: VectorEnv, plan: _Plan, seed: Array) -> np.ndarray:
+    def make(constants: Constants) -> Any:
+        def evaluation(both: Agent, seed: Array) -> Any:
+            with constants.recording():
+                return _all_lanes(both.policy, both.env, plan, seed, Failure.RAISED)
 
-    def act(S: Batch) -> Batch:
-        if normalize and isinstance(normalizer, ObservationNormalizer):
-            S = normalizer.normalize(S)
-        if has_memory(twin):
-            return twin.act(S, env.starts, greedy=greedy)[0]
-        return twin.batch_mode(S) if greedy and hasattr(twin, "batch_mode") else twin.act(S)[0]
+        return jax.jit(evaluation)
 
-    return act
+    program = cached_program(policy, (plan, walk([policy, env])[0]), make)
+    returns, verdicts = program(Agent(policy=policy, env=env), seed)
+    verdicts.enforce()
+    return on_host(returns).astype(float)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any, Literal, NamedTuple
 
+import jax
 import numpy as np
 from jax.sharding import Mesh
 
@@ -19,10 +20,11 @@ from coaxlike.errors import TraceError
 from coaxlike.ops.arguments import as_count
 from coaxlike.training.chunks import CompiledSteps
 from coaxlike.training.devices import as_mesh
-from coaxlike.training.reporting import Reporter
+from coaxlike.training.periodic import Evaluation
+from coaxlike.training.reporting import EVALUATED, Outputs, Reporter
 from coaxlike.training.rollouts import needs_host
 from coaxlike.training.saving import Folder
-from coaxlike.training.steps import EagerSteps, Step, Steps
+from coaxlike.training.steps import Chunk, EagerSteps, Step, Steps
 from coaxlike.training.stopping import Signals
 
 _NUM_CHUNKS = 100
@@ -44,7 +46,7 @@ class Run(NamedTuple):
             ``env_steps`` say how far the run had come, and ``skipped_updates`` counts the updates
             so far that were skipped for a gradient that was not finite. If any other check on
             values has failed in a compiled run, ``failed_checks`` counts the steps so far in
-            which one did.
+            which one did. ``eval_return`` is the score of an :class:`Evaluation`.
         step: The number of the next step.
         status: ``"finished"``, ``"stopped"`` by the callback, or ``"interrupted"`` by a signal.
 
@@ -73,8 +75,11 @@ def run(
     sweep_axes: int = 0,
     mesh: Mesh | None = None,
     callback: Callable[[Any, dict[str, Any]], Any] | None = None,
+    evaluation: Evaluation | None = None,
     progress: bool = True,
     tensorboard_dir: str | os.PathLike[str] | None = None,
+    csv_file: str | os.PathLike[str] | None = None,
+    jsonl_file: str | os.PathLike[str] | None = None,
     checkpoint_dir: str | os.PathLike[str] | None = None,
     checkpoint_every: int | None = None,
     keep_checkpoints: int = 3,
@@ -101,11 +106,16 @@ def run(
         sweep_axes: The number of ``vmap`` calls that the agent was built under.
         mesh: Devices along one axis. A sweep's first axis is spread over them, and any other run
             is :func:`data_parallel`.
-        callback: Called after each chunk, with the agent and that chunk's metrics. If it returns
-            something true, the run stops.
+        callback: Called after each chunk, with the agent and that chunk's metrics. What it puts
+            in that dict under a new name becomes a metric. If it returns something true, the run
+            stops.
+        evaluation: Scores the agent periodically, before the callback. A chunk ends there.
         progress: Whether to show a progress bar.
         tensorboard_dir: A folder for TensorBoard's event file. A sweep's lanes are averaged. If
             it holds one already, a run that starts at step 0 gets a new folder inside it.
+        csv_file: A CSV file, with a row for each chunk and lane. A run that starts at step 0
+            moves an earlier file aside, and any other goes on with it.
+        jsonl_file: The same, as JSON lines.
         checkpoint_dir: A folder to save the agent in. If it already holds a good checkpoint, the
             agent takes the values of the newest one, and the run goes on from there.
         checkpoint_every: The number of steps between checkpoints, rounded up to whole chunks. By
@@ -135,33 +145,54 @@ def run(
         raise ValueError("checkpoint_every needs a checkpoint_dir")
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function (agent, metrics), got {callback!r}")
+    if not isinstance(evaluation, Evaluation | None):
+        raise TypeError(f"evaluation must be a training.Evaluation, got {evaluation!r}")
+    (outputs := Outputs(progress, tensorboard_dir, csv_file, jsonl_file)).check()
     signals, mesh = Signals(), None if mesh is None else as_mesh(mesh)
     steps = _steps(step, agent, num_steps, compiled, sweep_axes, mesh, signals)
     has_many_hosts = mesh is not None and len({d.process_index for d in mesh.devices.flat}) > 1
-    folder = (
-        None if checkpoint_dir is None else Folder(checkpoint_dir, keep, sweep_axes, has_many_hosts)
-    )
+    folder, lanes = None, _lanes(agent, sweep_axes)
+    if checkpoint_dir is not None:
+        folder = Folder(checkpoint_dir, keep, sweep_axes, has_many_hosts, evaluation)
     steps.t = t = t if folder is None else folder.resume(agent, t, num_steps)
     env_steps = None if folder is None else folder.env_steps
-    reporter = Reporter(t, num_steps, progress, tensorboard_dir, env_steps)
+    reporter = Reporter(t, num_steps, outputs, env_steps, lanes, evaluation is not None)
+
+    def scored() -> dict[str, Any]:
+        if evaluation is None or evaluation._owed != steps.t:
+            return {}
+        return {EVALUATED: evaluation._score(steps.agent, steps.t, lanes)}
+
+    def report(chunk: Chunk) -> bool:
+        """Gives whether the callback stops the run."""
+        if evaluation is not None:
+            evaluation._note_arrival(steps.t, num_steps)
+        row = reporter.summarize(steps.agent, steps.t, chunk)
+        given: dict[str, Any] = {}
+        try:
+            row |= scored()
+            return callback is not None and bool(callback(steps.agent, given := dict(row)))
+        finally:  # after an error too, since the run then saves
+            reporter.record(row | reporter.added(row, given))
 
     def save() -> None:
         if folder is not None and steps.t > folder.step:
+            reporter.sync()
             folder.save(steps.agent, steps.t, reporter.env_steps_at(steps.t))
 
     status = _FINISHED
     with signals, closing(reporter):
+        if evaluation is not None:
+            evaluation._start_at(t)
+            if late := scored():  # it failed in the run that this one goes on from
+                reporter.amend(t, late)
         while steps.t < num_steps and status == _FINISHED:
             can_save = not has_many_hosts  # a save would wait for the others
             try:
-                chunk = steps.take(min(steps.t + size, num_steps))
+                due = num_steps if evaluation is None else evaluation._next_step(steps.t)
+                chunk = steps.take(min(steps.t + size, due, num_steps))
                 try:
-                    metrics = reporter.record(steps.agent, steps.t, chunk)
-                    status = (
-                        _STOPPED
-                        if callback is not None and callback(steps.agent, metrics)
-                        else _FINISHED
-                    )
+                    status = _STOPPED if report(chunk) else _FINISHED
                 except Exception:
                     if has_many_hosts:
                         from_each(_FAILED)
@@ -181,6 +212,11 @@ def run(
     if status == _INTERRUPTED:
         warnings.warn(f"the run was interrupted before step {steps.t}", stacklevel=2)
     return Run(steps.agent, reporter.history(), steps.t, _STATUSES[status])
+
+
+def _lanes(agent: Agent, sweep_axes: int) -> tuple[int, ...]:
+    held = [node._traced for node in walk([agent])[1]] if sweep_axes else []
+    return next((np.shape(leaf)[:sweep_axes] for leaf in jax.tree.leaves(held)), ())
 
 
 def _save_after(error: BaseException, steps: Steps, save: Callable[[], None] | None) -> None:

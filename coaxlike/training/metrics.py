@@ -9,8 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from coaxlike._base.hosts import on_host
 from coaxlike.core.agent import Maybe
 from coaxlike.envs import Outcome
+from coaxlike.ops.arguments import is_numeric
 from coaxlike.ops.moments import accumulate
 from coaxlike.typing import Array, PyTree
 
@@ -126,3 +128,19 @@ def means(totals: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """From totals ``(..., 2)``, the means, which are NaN where nothing counted."""
     with np.errstate(invalid="ignore"):
         return {name: total[..., 0] / total[..., 1] for name, total in totals.items()}
+
+
+def lane_means(value: Any, lanes: tuple[int, ...]) -> Any:
+    """A mean for each lane, or one if their axes don't come first. ``None`` if it is no numbers."""
+    try:
+        array = on_host(value)
+    except (TypeError, ValueError, RuntimeError):
+        return None
+    if not is_numeric(array.dtype) or array.dtype.kind == "c":
+        return None
+    lanes = lanes if array.shape[: len(lanes)] == lanes else ()
+    if array.shape == lanes and array.dtype.kind in "iu":
+        return array.copy()[()]
+    if not array.size:
+        return np.full(lanes, np.nan)[()]
+    return array.astype(float).reshape(*lanes, -1).mean(axis=-1)

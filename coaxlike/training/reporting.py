@@ -1,22 +1,43 @@
-"""Keeps a run's metrics, and shows them in a progress bar and in TensorBoard."""
+"""Keeps a run's metrics, and sends them to a progress bar, to TensorBoard and to files."""
 
 import importlib
 import os
 import warnings
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from coaxlike._base.hosts import on_host
+from coaxlike._monitoring.tables import Csv, JsonLines, Row, Table
 from coaxlike._monitoring.tensorboard import folder_for_run, open_writer, write_scalars
 from coaxlike.core.agent import Agent
 from coaxlike.core.graph import walk
 from coaxlike.learners.base import Learner
-from coaxlike.training.metrics import FAILED, ROWS, means
+from coaxlike.training.metrics import FAILED, ROWS, lane_means, means
 from coaxlike.training.steps import Chunk
 
 _HINT = "Run with compiled=False to stop at the first."
+EVALUATED = "eval_return"
+
+
+class Outputs(NamedTuple):
+    progress: bool
+    tensorboard_dir: str | os.PathLike[str] | None
+    csv_file: str | os.PathLike[str] | None
+    jsonl_file: str | os.PathLike[str] | None
+
+    def check(self) -> None:
+        files = {"csv_file": self.csv_file, "jsonl_file": self.jsonl_file}
+        for name, path in files.items():
+            if not isinstance(path, str | os.PathLike | None):
+                raise TypeError(f"{name} must be the path of a file, got {path!r}")
+            if path is not None and os.path.isdir(os.path.abspath(path)):
+                raise ValueError(f"{name} must be the path of a file, got the folder {path!r}")
+        paths = [os.path.realpath(path) for path in files.values() if path is not None]
+        if len(set(paths)) < len(paths):
+            raise ValueError(f"csv_file and jsonl_file must differ, got {self.csv_file!r} twice")
 
 
 class Reporter:
@@ -24,17 +45,24 @@ class Reporter:
         self,
         start: int,
         num_steps: int,
-        progress: bool,
-        logdir: str | os.PathLike[str] | None,
+        outputs: Outputs,
         env_steps: int | None,
+        lanes: tuple[int, ...],
+        evaluates: bool,
     ) -> None:
         speaks = jax.process_index() == 0
+        self._tables: list[Table] = []
+        if speaks and outputs.csv_file is not None:
+            self._tables.append(Csv(outputs.csv_file, start))
+        if speaks and outputs.jsonl_file is not None:
+            self._tables.append(JsonLines(outputs.jsonl_file, start))
         self._writer = None
-        if speaks and logdir is not None:
+        if speaks and (logdir := outputs.tensorboard_dir) is not None:
             self._writer = open_writer(
                 folder_for_run(logdir, start > 0), start + 1 if start else None
             )
-        self._bar = _progress_bar(start, num_steps) if speaks and progress else None
+        self._bar = _progress_bar(start, num_steps) if speaks and outputs.progress else None
+        self._lanes, self._evaluates = lanes, evaluates
         self._rows: list[dict[str, Any]] = []
         self._step, self._env_steps = start, env_steps
         self._failed_checks: float | np.ndarray = 0.0
@@ -47,7 +75,7 @@ class Reporter:
             return None
         return self._env_steps + round(self._rate * (step - self._step))
 
-    def record(self, agent: Agent, step: int, chunk: Chunk) -> dict[str, Any]:
+    def summarize(self, agent: Agent, step: int, chunk: Chunk) -> dict[str, Any]:
         """Take in one chunk's totals, and give their means with the run's own metrics."""
         totals = dict(chunk.totals)
         own: dict[str, Any] = {"step": step}
@@ -68,28 +96,66 @@ class Reporter:
         for complaint, failure in chunk.failures:
             where = f"A check failed between the steps {self._step} and {step}, and the run went on"
             self._warn_once(complaint.message, f"{where}: {str(failure).rstrip('.')}. {_HINT}")
+        if self._evaluates:
+            own[EVALUATED] = np.full(self._lanes, np.nan)[()]
         self._step, row = step, means(totals)
         for name in row.keys() & own.keys():
             row[f"reported/{name}"] = row.pop(name)
             self._warn_once(name, f"{name} is the run's own metric: yours is reported/{name}")
-        row |= own
+        return row | own
+
+    def added(self, row: Mapping[str, Any], given: Mapping[Any, Any]) -> dict[str, Any]:
+        """The metrics that a callback has put in its copy of a row, under names that were free."""
+        found = {}
+        for name, value in _flattened({k: x for k, x in given.items() if k not in row}):
+            if (mean := lane_means(value, self._lanes)) is None:
+                what = f"{name!r}, which the callback added, is a {type(value).__name__}"
+                self._warn_once(name, f"{what}: only numbers are kept as metrics")
+            elif name not in row:
+                found[name] = mean
+        return found
+
+    def record(self, row: dict[str, Any]) -> None:
         self._rows.append(row)
-        shown = {k: float(np.nanmean(v)) for k, v in row.items() if not np.isnan(v).all()}
+        shown, step = _over_lanes(row), row["step"]
+        for table in self._tables:
+            table.append(self._by_lane(row))
         if self._writer is not None:
             write_scalars(self._writer, shown, step)
         if self._bar is not None:
             if "episode_return" in shown:
                 self._bar.set_postfix_str(f"return {shown['episode_return']:.4g}", refresh=False)
             self._bar.update(step - self._bar.n)
-        return dict(row)
+
+    def amend(self, step: int, metrics: dict[str, Any]) -> None:
+        """Add to what an earlier run has written of its last step."""
+        for table in self._tables:
+            table.amend(self._by_lane({"step": step, **metrics}))
+        if self._writer is not None:
+            write_scalars(self._writer, _over_lanes(metrics), step)
+
+    def sync(self) -> None:
+        for table in self._tables:
+            table.sync()
+
+    def _by_lane(self, row: Mapping[str, Any]) -> list[Row]:
+        lanes = self._lanes
+        axes = ["lane"] if len(lanes) == 1 else [f"lane_{i}" for i in range(len(lanes))]
+        columns = {
+            f"reported/{name}" if name in axes else name: np.broadcast_to(value, lanes)
+            for name, value in row.items()
+        }
+        return [
+            {"step": row["step"], **dict(zip(axes, lane, strict=True))}
+            | {name: column[lane].item() for name, column in columns.items()}
+            for lane in np.ndindex(lanes)
+        ]
 
     def history(self) -> dict[str, np.ndarray]:
         names = dict.fromkeys(name for row in self._rows for name in row)
         fillers = {"failed_checks": np.zeros(np.shape(self._failed_checks), int)}
-        return {
-            name: np.array([row.get(name, fillers.get(name, np.nan)) for row in self._rows])
-            for name in names
-        }
+        columns = {k: [row.get(k, fillers.get(k, np.nan)) for row in self._rows] for k in names}
+        return {name: np.array(np.broadcast_arrays(*column)) for name, column in columns.items()}
 
     def close(self) -> None:
         for output in self._bar, self._writer:
@@ -100,6 +166,18 @@ class Reporter:
         if subject not in self._warned_of:
             self._warned_of.add(subject)
             warnings.warn(message, RuntimeWarning, stacklevel=4)
+
+
+def _over_lanes(row: Mapping[str, Any]) -> dict[str, float]:
+    return {k: float(np.nanmean(v)) for k, v in row.items() if not np.isnan(v).all()}
+
+
+def _flattened(metrics: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in metrics.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{key}/")
+        elif value is not None:
+            yield f"{prefix}{key}", value
 
 
 def _progress_bar(start: int, total: int) -> Any:

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from coaxlike._base.hosts import from_each
-from coaxlike.checkpoint.container import FilePath
+from coaxlike.checkpoint.container import FilePath, Opened
 from coaxlike.checkpoint.folders import open_latest, path_for, prune
 from coaxlike.checkpoint.parts import Parts
-from coaxlike.checkpoint.restoring import restore
+from coaxlike.checkpoint.restoring import restore, restore_best
 from coaxlike.checkpoint.trees import warn_of_unsaved, write
 from coaxlike.core.agent import Agent
+from coaxlike.training.periodic import Evaluation, learned_part
 from coaxlike.training.settings import Settings, unsaved_state
 
 _DAMAGED = -2
@@ -28,8 +29,15 @@ class Folder:
         env_steps: How many environment steps the resumed run had made, if that is known.
     """
 
-    def __init__(self, path: FilePath, keep: int, sweep_axes: int, has_many_hosts: bool) -> None:
-        self._path, self._keep = os.fspath(path), keep
+    def __init__(
+        self,
+        path: FilePath,
+        keep: int,
+        sweep_axes: int,
+        has_many_hosts: bool,
+        evaluation: Evaluation | None,
+    ) -> None:
+        self._path, self._keep, self._evaluation = os.fspath(path), keep, evaluation
         self._sweep_axes, self._has_many_hosts = sweep_axes, has_many_hosts
         self.env_steps: int | None = None
         try:
@@ -55,7 +63,7 @@ class Folder:
                 )
             elif found is not None:
                 step, path, file = found
-                restore(path, file, parts, in_place=True)
+                self._restore(path, file, parts)
                 self._settings.compare(file.notes.get("settings", {}), self._path)
                 self.step, self.env_steps = step, file.notes.get("env_steps")
         if self.step > max(num_steps, start):
@@ -67,6 +75,14 @@ class Folder:
         self._unsaved = unsaved_state(Parts(agent))
         self._named: set[str] = set()
         return self.step
+
+    def _restore(self, path: Path, file: Opened, parts: Parts) -> None:
+        evaluation, best = self._evaluation, None
+        if evaluation is not None and evaluation._keep_best:
+            best = restore_best(path, file, Parts(learned_part(parts.tree)))
+        restore(path, file, parts, in_place=True)
+        if evaluation is not None:
+            evaluation._resume(file.notes.get("evaluation"), best)
 
     def _open(self, stack: ExitStack) -> Any:
         """The newest whole checkpoint that every process has."""
@@ -97,8 +113,10 @@ class Folder:
 
     def save(self, agent: Agent, step: int, env_steps: int | None) -> None:
         parts = Parts(agent)
-        notes = {"settings": self._settings.record, "env_steps": env_steps}
-        write(path_for(self._path, step), parts, {}, notes)
+        notes, best = {"settings": self._settings.record, "env_steps": env_steps}, None
+        if self._evaluation is not None:
+            notes["evaluation"], best = self._evaluation._notes(), self._evaluation.best
+        write(path_for(self._path, step), parts, {}, notes, best)
         self.step = step
         prune(self._path, step, self._keep)
         now = unsaved_state(parts)

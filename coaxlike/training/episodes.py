@@ -1,0 +1,126 @@
+"""Plays a number of whole episodes, in a Python loop or in a compiled one."""
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from coaxlike._base.checks import PASSED, collect_checks, on_failure, require
+from coaxlike._compat import as_varying, varying_axes
+from coaxlike.approximators.memory import has_memory
+from coaxlike.core.agent import Agent
+from coaxlike.envs import Outcome, VectorEnv
+from coaxlike.training.actor import Actor
+from coaxlike.typing import Array
+
+# A compiled loop asks whether it is done once in so many steps, since asking stalls a GPU.
+_BLOCK = 16
+
+
+class Limit(NamedTuple):
+    """Where episodes are cut."""
+
+    steps: int | None  # None if the environment ends them soon enough
+    warns: bool
+
+
+class _Tally(NamedTuple):
+    returns: Array
+    remaining: Array  # for each environment, the episodes that it has yet to finish
+    is_cut: Array  # these wait, since only all environments can be reset
+
+    @property
+    def is_playing(self) -> Array:
+        return (self.remaining > 0) & ~self.is_cut
+
+
+def _no_episodes(count: int, num_envs: int) -> _Tally:
+    # Each environment has a fixed share. Taking the first episodes to end would favour short ones.
+    shares = (count + np.arange(num_envs, dtype=np.int32)) // num_envs
+    return _Tally(np.zeros(count, np.float32), shares, np.zeros(num_envs, bool))
+
+
+def _counted(xp: ModuleType, tally: _Tally, outcome: Outcome, limit: Limit) -> _Tally:
+    done, too_long = outcome.done & tally.is_playing, xp.zeros_like(tally.is_cut)
+    if limit.steps is not None:
+        too_long = (outcome.episode_length >= limit.steps) & tally.is_playing & ~done
+    if limit.warns:
+        message = (
+            f"an episode did not end in {limit.steps:,} steps, and was cut there. The environment "
+            "has no time limit: pass max_episode_steps."
+        )
+        require(~too_long, UserWarning, message)
+    ended = done | too_long
+    if xp is np and not ended.any():
+        return tally
+    # From the end of the result: each environment's last episode, then the one before, and so on.
+    later, owner = np.divmod(np.arange(len(tally.returns))[::-1], len(ended))
+    owner = len(ended) - 1 - owner
+    is_new = ended[owner] & (tally.remaining[owner] == later + 1)
+    returns = xp.where(is_new, outcome.episode_return[owner], tally.returns)
+    return _Tally(returns, tally.remaining - ended.astype(np.int32), tally.is_cut | too_long)
+
+
+def _step(actor: Actor, env: VectorEnv) -> Outcome:
+    return env.step(actor.act(env.observation, env.starts if has_memory(actor.policy) else None))
+
+
+def play_on_host(actor: Actor, env: VectorEnv, count: int, limit: Limit) -> Array:
+    """The returns of so many episodes, from an environment that has just been reset."""
+    tally = _no_episodes(count, env.num_envs)
+    while tally.remaining.any():
+        if not tally.is_playing.any():
+            env.reset()
+            tally = tally._replace(is_cut=np.zeros_like(tally.is_cut))
+        outcome = _step(actor, env)._replace(S_next=None)
+        tally = _counted(np, tally, jax.tree.map(np.asarray, outcome), limit)
+    return tally.returns
+
+
+def play_traced(actor: Actor, env: VectorEnv, count: int, limit: Limit) -> Array:
+    """The same, under a trace."""
+
+    def step(game: Any) -> None:
+        game.tally = _counted(jnp, game.tally, _step(game.actor, game.env), limit)
+
+    def block(game: Any) -> Any:
+        game.repeat(step, _BLOCK)
+        return game
+
+    def until_all_wait(game: Any) -> Any:
+        return _while(lambda game: game.tally.is_playing.any(), block, game)
+
+    def one_round(game: Any) -> Any:
+        game = until_all_wait(game)
+        game.env.reset()
+        game.tally = game.tally._replace(is_cut=jnp.zeros_like(game.tally.is_cut))
+        return game
+
+    game = Agent(actor=actor, env=env, tally=_no_episodes(count, env.num_envs))
+    if limit.steps is None:
+        return until_all_wait(game).tally.returns
+    return _while(lambda game: game.tally.remaining.any(), one_round, game).tally.returns
+
+
+def _while(goes_on: Callable[[Any], Array], function: Callable[[Any], Any], game: Agent) -> Any:
+    """``lax.while_loop``, out of which the checks on values come too."""
+    failure, axes = on_failure(), varying_axes(game)
+
+    @jax.jit  # so that the function is traced once, for its checks and for the loop
+    def once(game: Agent) -> Any:
+        with collect_checks(failure) as verdicts:
+            return function(game), verdicts
+
+    def body(carry: Any) -> Any:
+        game, verdicts = once(carry[0])
+        return as_varying((game, jax.tree.map(jnp.maximum, carry[1], verdicts)), axes)
+
+    game = as_varying(game, axes)
+    passed = jax.tree.map(lambda x: jnp.full(x.shape, PASSED), jax.eval_shape(once, game)[1])
+    first = game, as_varying(passed, axes)
+    game, verdicts = jax.lax.while_loop(lambda carry: goes_on(carry[0]), body, first)
+    verdicts.enforce()
+    return game

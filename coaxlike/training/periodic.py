@@ -1,0 +1,145 @@
+"""Evaluates an agent as a run goes, and keeps the best one."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from coaxlike._rows.contents import HoldsContents
+from coaxlike.core.agent import Agent
+from coaxlike.core.component import Component
+from coaxlike.core.graph import holds_component, walk
+from coaxlike.envs import VectorEnv
+from coaxlike.ops.arguments import as_count
+from coaxlike.training.actor import twin_of
+from coaxlike.training.evaluation import during_run
+from coaxlike.training.metrics import lane_means
+from coaxlike.typing import ArrayLike
+
+
+class Evaluation:
+    """Given to :func:`run`, it scores the agent periodically, as the metric ``eval_return``.
+
+    Args:
+        function: Takes the agent, and gives returns, whose mean is the score. For a sweep it takes
+            all lanes at once, and their axes come first in its result, as in that of
+            :func:`evaluate`. It gets a copy, so drawing from a policy does not change the run. In
+            it, :func:`evaluate` has the number of the step as its default seed.
+        every: The steps between evaluations. There is one at each multiple, and one at the end.
+        keep_best: Whether to keep the agent of the highest score, also in the run's checkpoints.
+
+    Attributes:
+        best: With ``keep_best``, the first agent that had the highest score, for each lane of a
+            sweep. It has ``None`` in place of environments, tracers and replay.
+        best_return: The highest score, in the shape of the sweep. NaN is below every number.
+        best_step: The step of that score. All three are ``None`` before the first evaluation.
+
+    >>> from coaxlike import Agent, training
+    >>> def step(agent, t):
+    ...     agent.x += 1
+    ...     return agent, {}
+    >>> evaluation = Evaluation(lambda agent: -abs(agent.x - 4), every=2, keep_best=True)
+    >>> result = training.run(step, Agent(x=0), 6, evaluation=evaluation, progress=False)
+    >>> int(evaluation.best.x), result.metrics["eval_return"].tolist()
+    (4, [nan, -2.0, nan, 0.0, nan, -2.0])
+    """
+
+    best: Any
+    best_return: Any
+    best_step: Any
+
+    def __init__(
+        self, function: Callable[[Any], ArrayLike], every: int, *, keep_best: bool = False
+    ) -> None:
+        if not callable(function):
+            raise TypeError(f"function must be a function of the agent, got {function!r}")
+        self._function, self._every = function, as_count(every, "every")
+        self._keep_best = bool(keep_best)
+        self._forget()
+
+    def _forget(self) -> None:
+        self.best = self.best_return = self.best_step = None
+        self._last_step = 0  # that was evaluated
+        self._owed: int | None = None  # a step whose evaluation was due, and did not end
+
+    def _start_at(self, step: int) -> None:
+        """What an earlier run found counts only if this one goes on from it."""
+        if step == 0 or step < self._last_step:
+            self._forget()
+
+    def _next_step(self, step: int) -> int:
+        return (step // self._every + 1) * self._every
+
+    def _note_arrival(self, step: int, num_steps: int) -> None:
+        if step % self._every == 0 or step == num_steps:
+            self._owed = step
+
+    def _score(self, agent: Agent, step: int, lanes: tuple[int, ...]) -> np.ndarray:
+        with during_run(agent, step):
+            returns = self._function(twin_of(agent))
+        score = lane_means(returns, lanes)
+        if score is None or np.shape(score) != lanes:
+            wanted = f"an array whose first axes are the sweep's, {lanes}" if lanes else "numbers"
+            got = getattr(returns, "shape", type(returns).__name__)
+            raise TypeError(f"the function of an Evaluation must return {wanted}, got {got}")
+        score = np.asarray(score, float)
+        old = score if self.best_return is None else self.best_return
+        is_better = (score > old) | (np.isnan(old) & ~np.isnan(score))
+        if self._keep_best and (self.best is None or is_better.any()):
+            new = learned_part(agent)
+            self.best = _chosen(is_better, new, self.best) if lanes and self.best else new
+        steps = step if self.best_step is None else self.best_step
+        self.best_return = np.where(is_better, score, old)[()]
+        self.best_step = np.where(is_better, step, np.broadcast_to(steps, lanes))[()]
+        self._last_step, self._owed = step, None
+        return score[()]
+
+    def _notes(self) -> dict[str, Any]:
+        """With ``best``, all that a checkpoint must hold, as JSON takes it."""
+        found = np.asarray(self.best_return).tolist(), np.asarray(self.best_step).tolist()
+        return {"best": found, "last": self._last_step, "owed": self._owed}
+
+    def _resume(self, notes: dict[str, Any] | None, best: Agent | None) -> None:
+        self._forget()
+        if notes is not None:
+            self._last_step, self._owed = notes["last"], notes["owed"]
+            # A score whose agent was not kept would stand in the way of those that can be.
+            if notes["best"][0] is not None and (best is not None or not self._keep_best):
+                self.best = best
+                self.best_return, self.best_step = (np.array(x)[()] for x in notes["best"])
+
+    def __repr__(self) -> str:
+        found = f"best_return={self.best_return}, best_step={self.best_step}"
+        return f"Evaluation(every={self._every}, {found})"
+
+
+def learned_part(agent: Agent) -> Agent:
+    """A snapshot without experience. To hold a replay would make the next write copy it."""
+
+    def kept(part: object) -> object:
+        return None if isinstance(part, HoldsContents | VectorEnv) else part
+
+    twin = twin_of(agent)
+    for node in walk([twin])[1]:
+        for name, value in list(vars(node).items()):
+            if holds_component(value):
+                value = jax.tree.map(kept, value, is_leaf=lambda x: isinstance(x, Component))
+                Component.__setattr__(node, name, value)
+    return jax.tree.map(lambda x: x.copy() if isinstance(x, np.ndarray) else x, twin)
+
+
+def _chosen(is_better: np.ndarray, new: Agent, old: Agent) -> Agent:
+    """By leaves, since a callback may have replaced a static attribute in between."""
+    leaves, structure = jax.tree.flatten(new)
+    return structure.unflatten(_by_lane(is_better, leaves, jax.tree.leaves(old)))
+
+
+@jax.jit
+def _by_lane(is_better: jax.Array, new: list[jax.Array], old: list[jax.Array]) -> list[jax.Array]:
+    def choose(x: jax.Array, y: jax.Array) -> jax.Array:
+        # Transposed, the lanes come last, and a number lines up with one for each environment.
+        return jnp.where(is_better.T, x.T, y.T).T
+
+    return jax.tree.map(choose, new, old)
