@@ -16,10 +16,9 @@ from coaxlike._io.atomic import atomic_write
 
 Row = dict[str, Any]
 
-# A name that a spreadsheet could take for a formula, a number, a bool or a date.
-_NOT_TEXT = re.compile(
-    r"[\W\d]|(true|false)$|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-/ ]\d+$", re.I
-)
+# A name that a spreadsheet could trim, or take for a formula, a number, a bool or a date.
+_MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_NOT_TEXT = re.compile(rf"(?is)$|[\W\d]|.*\s$|(true|false)$|({_MONTHS})[a-z]*[-/ ]\d+$")
 
 
 class Table(ABC):
@@ -133,7 +132,7 @@ class Csv(Table):
         header = records[0][1]
         while not header[-1]:
             header.pop()
-        names = [x[1:] if x[:1] == "'" else x for x in header]
+        names = [x.lstrip()[1:] if x.lstrip()[:1] == "'" else x.strip() for x in header]
         if "step" not in names or len(set(names)) < len(names):
             raise ValueError(
                 "it must start with distinct names, separated by commas, one of which is step; "

@@ -30,7 +30,7 @@ _ENDLESS = 100_000  # steps
 
 # Calls with no seed play new episodes each time, though they leave a JAX environment as it is.
 _unseeded_calls: "weakref.WeakKeyDictionary[VectorEnv, int]" = weakref.WeakKeyDictionary()
-_run: ContextVar[tuple[Agent, int] | None] = ContextVar("run", default=None)
+_run: ContextVar[tuple[list[Agent], int] | None] = ContextVar("run", default=None)
 
 
 class _Plan(NamedTuple):
@@ -119,18 +119,19 @@ def evaluate(
 
 
 @contextmanager
-def during_run(agent: Agent, step: int) -> Iterator[None]:
+def during_run(agents: list[Agent], step: int) -> Iterator[None]:
     """A block in which the seed is by default the step, so that a resumed run has the same."""
-    token = _run.set((agent, step))
+    token = _run.set((agents, step))
     try:
         yield
     finally:
         _run.reset(token)
 
 
-def _refuse_training_env(agent: Agent, env: object) -> None:
-    is_held = any(env is x for part in walk([agent])[1] for x in vars(part).values())
-    if is_held and not isinstance(env, str) and getattr(env, "_on_host", True):
+def _refuse_training_env(agents: list[Agent], env: object) -> None:
+    held = [x for part in walk(agents)[1] for x in vars(part).values()]
+    held += [inner for x in held if isinstance(x, GymnasiumEnv) for inner in x._runner.envs]
+    if any(env is x for x in held) and not isinstance(env, str) and getattr(env, "_on_host", True):
         raise ValueError(
             "evaluate would reset the Gymnasium environment that the agent is being trained on. "
             "Give it an id, or an environment of its own that the agent does not hold."

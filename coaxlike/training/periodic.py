@@ -77,8 +77,9 @@ class Evaluation:
             self._owed = step
 
     def _score(self, agent: Agent, step: int, lanes: tuple[int, ...]) -> np.ndarray:
-        with during_run(agent, step):
-            returns = self._function(twin_of(agent))
+        twin = twin_of(agent)
+        with during_run([agent, twin], step):
+            returns = self._function(twin)
         score = lane_means(returns, lanes)
         if score is None or np.shape(score) != lanes:
             wanted = f"an array whose first axes are the sweep's, {lanes}" if lanes else "numbers"
@@ -89,7 +90,8 @@ class Evaluation:
         is_better = (score > old) | (np.isnan(old) & ~np.isnan(score))
         if self._keep_best and (self.best is None or is_better.any()):
             new = learned_part(agent)
-            self.best = _chosen(is_better, new, self.best) if lanes and self.best else new
+            is_mixed = lanes and self.best is not None
+            self.best = _chosen(is_better, new, self.best) if is_mixed else new
         steps = step if self.best_step is None else self.best_step
         self.best_return = np.where(is_better, score, old)[()]
         self.best_step = np.where(is_better, step, np.broadcast_to(steps, lanes))[()]

@@ -165,7 +165,7 @@ class Reporter:
     def _warn_once(self, subject: str, message: str) -> None:
         if subject not in self._warned_of:
             self._warned_of.add(subject)
-            warnings.warn(message, RuntimeWarning, stacklevel=4)
+            warnings.warn(message, RuntimeWarning, stacklevel=5)
 
 
 def _over_lanes(row: Mapping[str, Any]) -> dict[str, float]:

@@ -34,11 +34,17 @@ def main(port, index, folder):
     agent = ppo.make(envs.make("CartPole-v1", 4, seed=0), 0, axis_name="hosts")
     before = ops.tree_ravel(agent.pi.params)
     mesh = jax.sharding.Mesh(jax.devices("cpu"), "hosts")
+    test_env = envs.make("CartPole-v1", 2, seed=0, max_episode_steps=5)
+    evaluation = training.Evaluation(
+        lambda agent: training.evaluate(agent.pi, test_env, 2), 2, keep_best=True
+    )
     options = {
+        "evaluation": evaluation,
         "chunk_size": 1,
         "mesh": mesh,
         "progress": False,
         "checkpoint_dir": f"{folder}/{index}",
+        "csv_file": f"{folder}/metrics.csv",
     }
 
     def interrupt(agent, metrics):
@@ -56,6 +62,7 @@ def main(port, index, folder):
         steps=[stopped.step, *result.metrics["step"]],
         after=ops.tree_ravel(jax.tree.map(lambda x: x.addressable_data(0), agent.pi.params)),
         observations=agent.env.observation.addressable_data(0),
+        best=[evaluation.best_step, evaluation.best_return],
         loss=result.metrics["PPOClip/loss"],
     )
 

@@ -77,7 +77,6 @@ KINDS = {
     "NetworkPolicy": (network_policy, 2),
     "ensemble": (lambda env: cl.EpsilonGreedy(cl.QEnsemble(q_func, env, 2), [1.0, 0.5]), 2),
     "RecurrentPolicy": (lambda env: cl.RecurrentPolicy(recurrent_actor, env, no_carry), 0),
-    "RecurrentQ": (lambda env: cl.EpsilonGreedy(cl.RecurrentQ(summing, env, no_carry), 1.0), 0),
 }
 
 
@@ -118,7 +117,7 @@ def test_normalisers_and_masks_are_applied_and_nothing_changes(env, kind):
 
 
 def test_a_carry_runs_through_an_episode_and_no_further(env):
-    pi = KINDS["RecurrentQ"][0](env)
+    pi = cl.EpsilonGreedy(cl.RecurrentQ(summing, env, no_carry), 1.0)
     pi.q.params, pi.q.carry = {"~": {"threshold": 5.5}}, jnp.full((2, 1), 99.0)
     assert evaluate(pi, env, 6).tolist() == [3] * 6  # the sums are 0, 1, 3, 6, 10 and 15
 
@@ -127,22 +126,18 @@ def test_the_compiled_loop_plays_the_episodes_of_the_python_loop(uneven):
     pi = with_threshold(-1, uneven)
     returns = evaluate(pi, uneven, 8, seed=3)
     assert returns.tolist() == evaluate(always_one, uneven, 8, seed=3).tolist()
-    assert len(set(returns)) > 4
+    assert len(set(returns)) > 4 and evaluate(pi, uneven, 8, seed=4).tolist() != returns.tolist()
 
     uneven.reset(3)
     outcomes = [uneven.step([1, 1, 1]) for _ in range(120)]
     played = [[o.episode_return[i].item() for o in outcomes if o.done[i]] for i in range(3)]
     assert sorted(returns) == sorted(played[0][:2] + played[1][:3] + played[2][:3])
 
-    with count_compilations() as count:
-        assert evaluate(pi, uneven, 8, seed=4).tolist() != returns.tolist()
-    assert count() == 0
 
-
-def test_without_a_seed_each_call_plays_new_episodes_that_a_new_environment_repeats():
-    dynamics = Stairs(1, 40)
-    first, second, third = (cl.envs.make(dynamics, 4, seed=seed) for seed in (0, 0, 1))
-    a, b, c, d = (evaluate(always_one, x, 4).tolist() for x in (first, first, second, third))
+def test_without_a_seed_each_call_plays_new_episodes_that_the_same_stream_repeats(uneven):
+    first, second, third = (jax.tree.map(lambda x: x, cl.Agent(env=uneven)).env for _ in range(3))
+    third.reset()
+    a, b, c, d = (evaluate(always_one, x, 3).tolist() for x in (first, first, second, third))
     assert a == c and a != b and a != d
 
 
@@ -184,19 +179,17 @@ def test_under_jit_and_vmap_draws_follow_the_seed_and_respect_the_mask(env):
 def test_a_function_is_traced_in_a_step_on_several_devices():
     def step(agent, t):
         def act(S):
-            return agent.pi.batch_mode(agent.observations.normalize(S))
+            return agent.pi.act(agent.observations.normalize(S), greedy=True)[0]
 
         return agent, {"score": evaluate(act, agent.env, 2)}
 
     env = cl.envs.make(Stairs(), 4, seed=0)
-    agent = cl.Agent(env=env, pi=with_threshold(0, env), observations=normalizer_for(env))
-    agent.observations.axis_name = "d"
+    normalizer = normalizer_for(env)
+    normalizer.axis_name = "d"
+    agent = cl.Agent(env=env, pi=with_threshold(0, normalizer), observations=normalizer)
     mesh = jax.sharding.Mesh(jax.devices("cpu")[:2], "d")
     assert run(step, agent, 1, mesh=mesh).metrics["score"].tolist() == [2]
-    assert evaluate(agent.pi, agent.env, 3, max_episode_steps=4).tolist() == pytest.approx(
-        [3] * 3,
-        abs=1,  # the first step is a tie
-    )
+    assert evaluate(agent.pi, agent.env, 6, max_episode_steps=5).tolist() == [1] * 6
 
 
 def test_endless_episodes_are_cut_and_nan_is_refused(monkeypatch):

@@ -50,7 +50,7 @@ def robot_policy():
     normalizer = cl.normalizers.ObservationNormalizer(ROBOT)
     normalizer(np.float32([[10, 20, 30], [30, 60, 90]]))
     dist = cl.proba_dists.SquashedNormalDist(ROBOT.action_space)
-    return cl.Policy(func, normalizer, lambda rng, S: -S, dist, random_seed=0)
+    return cl.Policy(func, normalizer, lambda rng, S: -S.reshape(-1, 3), dist, random_seed=0)
 
 
 def game_policy():

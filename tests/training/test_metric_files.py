@@ -130,7 +130,9 @@ def test_names_stay_text_and_come_once_after_a_resume(tmp_path):
     assert list(objects(tmp_path / "m.jsonl")[-1]) == ["step", *marked, *plain]
 
 
-@given(st.lists(st.text().filter(lambda x: x != "step"), max_size=3, unique=True), st.data())
+@given(
+    st.lists(st.text("a1=' ,\"\r\n\u2028\ufeffπ", max_size=4), max_size=3, unique=True), st.data()
+)
 def test_any_names_survive_a_kill_at_any_byte(tmp_path_factory, names, data):
     rows = [{"step": step, **dict.fromkeys(names, 0.5)} for step in (20, 30, 40)]
     for kind in Csv, JsonLines:
@@ -145,7 +147,7 @@ def test_any_names_survive_a_kill_at_any_byte(tmp_path_factory, names, data):
 
 
 @pytest.mark.parametrize(
-    "saved", ["\ufeffstep,t\r\n1,0\r\n", '"step","t"\n"1.0","0"', "step,t,\n\n1,0,\n,,\n2,1,\n"]
+    "saved", ["\ufeffstep,t\r\n1,0\r\n", '"step","t"\n"1.0","0"', "step, t ,\n\n1,0,\n,,\n2,1,\n"]
 )
 def test_a_file_that_a_spreadsheet_has_saved_goes_on(tmp_path, saved):
     (tmp_path / "m.csv").write_bytes(saved.encode())

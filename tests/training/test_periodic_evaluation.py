@@ -13,7 +13,7 @@ import coaxlike as cl
 from coaxlike import Agent, checkpoint
 from coaxlike._rows import storage
 from coaxlike.training import Evaluation, evaluate
-from tests.small import Counter, device_buffer, make_q, rows, run, tick
+from tests.small import Counter, device_buffer, rows, run, tick
 
 NAN = np.nan
 
@@ -123,7 +123,7 @@ def test_gymnasium_episodes_are_the_same_after_a_resume(tmp_path):
 
     def scores(num_steps, **options):
         evaluation = Evaluation(function, 1, keep_best=True)
-        agent = Agent(ticks=0, env=cl.envs.from_gymnasium(Counter()), q=make_q())
+        agent = Agent(ticks=0, env=cl.envs.from_gymnasium(Counter()))
         result = run(tick, agent, num_steps, evaluation=evaluation, **options)
         return result.metrics["eval_return"].tolist(), found(evaluation)
 
@@ -134,9 +134,14 @@ def test_gymnasium_episodes_are_the_same_after_a_resume(tmp_path):
 
 
 def test_mistakes_are_named():
-    agent = Agent(ticks=0, env=cl.envs.from_gymnasium(Counter()))
-    with pytest.raises(ValueError, match="is being trained on"):
-        run(tick, agent, 1, evaluation=Evaluation(lambda a: evaluate(jnp.sign, a.env), 1))
+    agent = Agent(ticks=0, env=cl.envs.from_gymnasium(inner := Counter()))
+    for function in (
+        lambda copy: evaluate(jnp.sign, copy.env),
+        lambda _: evaluate(jnp.sign, agent.env),
+        lambda _: evaluate(jnp.sign, inner),
+    ):
+        with pytest.raises(ValueError, match="is being trained on"):
+            run(tick, agent, 1, evaluation=Evaluation(function, 1))
     with pytest.raises(TypeError, match="must return numbers, got NoneType"):
         run(tick, agent, 1, evaluation=Evaluation(lambda agent: None, 1))
     with pytest.raises(TypeError, match=r"the sweep's, \(2,\), got \(\)"):

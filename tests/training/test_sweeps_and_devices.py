@@ -134,6 +134,9 @@ def test_two_processes_train_one_agent_and_stop_and_resume_together(tmp_path):
             host.kill()
     first, second = (np.load(tmp_path / f"{index}.npz") for index in "01")
     assert first["steps"].tolist() == second["steps"].tolist() == [3, 3, 4]
+    assert first["best"].tolist() == second["best"].tolist() == [2, 5]
+    lines = (tmp_path / "metrics.csv").read_text().split()
+    assert [line.split(",")[0] for line in lines] == ["step", "1", "2", "3", "4"]
     np.testing.assert_array_equal(first["after"], second["after"])
     np.testing.assert_array_equal(first["loss"], second["loss"])
     assert not np.allclose(first["after"], first["before"], atol=1e-4)
