@@ -12,7 +12,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks import chart, measuring, peers, rows, summary, table
+from benchmarks import chart, gpu_rows, measuring, peers, rows, summary, table
 from benchmarks.spec import Row
 
 HERE = Path(__file__).parent
@@ -24,6 +24,7 @@ SIZES = {
     "full": (["main", "growth"], 7, 2.0),
     "quick": (["main"], 5, 0.5),
     "smoke": (["all"], 1, 0.0),
+    "small": (["all"], 1, 0.0),
 }
 
 
@@ -32,6 +33,8 @@ def parse(argv: list[str]) -> tuple[argparse.Namespace, list[Row]]:
     add, add_size = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
     add_size("--quick", action="store_true", help="no peers, and short repeats")
     add_size("--smoke", action="store_true", help="no peers, and sizes that only show that it runs")
+    add_size("--small", action="store_true", help="with --gpu: tiny sizes on a CPU, with the peers")
+    add("--gpu", action="store_true", help="the rows for an NVIDIA GPU, and no others")
     add("--rows", nargs="+", metavar="NAME", help="rows, or: main, growth, slow, all")
     add("--list", action="store_true", help="show each row's commands, and stop")
     add("--repeats", type=int)
@@ -42,7 +45,9 @@ def parse(argv: list[str]) -> tuple[argparse.Namespace, list[Row]]:
     add("--output", type=Path, default=HERE / ".results", help="the folder for the results")
     args = parser.parse_args(argv)
 
-    size = "smoke" if args.smoke else "quick" if args.quick else "full"
+    if args.small and not args.gpu:
+        parser.error("--small needs --gpu")
+    size = next((name for name in SIZES if getattr(args, name, False)), "full")
     names, repeats, seconds = SIZES[size]
     args.repeats = repeats if args.repeats is None else args.repeats
     args.seconds = seconds if args.seconds is None else args.seconds
@@ -53,11 +58,18 @@ def parse(argv: list[str]) -> tuple[argparse.Namespace, list[Row]]:
             parser.error(f"there is no program {getattr(args, name)!r}")
         setattr(args, name, os.path.abspath(found))  # resolving a link would leave its venv
     try:
-        chosen = rows.choose(args.rows or (["all"] if args.list else names))
+        names = args.rows or (["all"] if args.list or args.gpu else names)
+        chosen = (gpu_rows if args.gpu else rows).choose(names)
     except ValueError as error:
         parser.error(str(error))
-    if size != "full":
+    if args.gpu and (args.small or args.smoke):
+        chosen = [gpu_rows.small(row) for row in chosen]
+        chosen = [rows.quick(row) if args.smoke else row for row in chosen]
+    elif size != "full":
         chosen = [rows.tiny(row) if args.smoke else rows.quick(row) for row in chosen]
+    args.on_gpu = any(row.platform == "cuda" for row in chosen)
+    if args.on_gpu:  # a peer's environment has a JAX for one platform
+        args.peers /= "cuda"
     if not (chosen := [row for row in chosen if row.entries]):
         parser.error("none of these rows has a smoke size")
     return args, chosen
@@ -82,15 +94,19 @@ def main(argv: list[str]) -> int:
     if args.list:
         show(chosen, args.peers, args.python)
         return 0
-    if args.smoke:  # most of it is compiling
+    if args.smoke or args.small:  # most of it is compiling
         os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {UNOPTIMIZED}".strip()
     args.output.mkdir(parents=True, exist_ok=True)
     pythons: dict[str | None, str] = {None: args.python}
-    for peer in sorted({entry.peer for row in chosen for entry in row.entries if entry.peer}):
-        try:
-            pythons[peer] = peers.install(peer, args.peers, args.peer_python)
-        except RuntimeError as error:
-            sys.exit(str(error))
+    hardware, pins = machine(), []
+    try:
+        if args.on_gpu:
+            gpu, jax = peers.gpu_of(args.python)
+            hardware, pins = f"one {gpu}, and {hardware}", [jax]
+        for peer in sorted({entry.peer for row in chosen for entry in row.entries if entry.peer}):
+            pythons[peer] = peers.install(peer, args.peers, args.peer_python, pins)
+    except RuntimeError as error:
+        sys.exit(str(error))
 
     def run(row: Row) -> summary.Result:
         start = time.perf_counter()
@@ -103,7 +119,7 @@ def main(argv: list[str]) -> int:
         return summary.summarize(row, samples)
 
     command = shlex.join(["python", "-m", "benchmarks", *argv])
-    results: summary.Result = {"command": command, "machine": machine(), "rows": []}
+    results: summary.Result = {"command": command, "machine": hardware, "rows": []}
     with ThreadPoolExecutor(CORES) as pool:
         # The timings of a smoke run mean nothing, so its rows can share the machine.
         for result in pool.map(run, chosen) if args.smoke else map(run, chosen):

@@ -18,7 +18,12 @@ Sample = dict[str, Any]
 
 # A compile cache would warm a cold start, and without bytecode every import is slow.
 _UNSET = "JAX_COMPILATION_CACHE_DIR", "PYTHONDONTWRITEBYTECODE"
-_SET = {"JAX_PLATFORMS": "cpu", "MUJOCO_GL": "disable"}
+_SET = {"MUJOCO_GL": "disable"}
+_PLATFORMS = {
+    "cpu": {"JAX_PLATFORMS": "cpu"},
+    # Named, a GPU that fails to start is an error. The programs of a row share its memory.
+    "cuda": {"JAX_PLATFORMS": "cuda,cpu", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
+}
 
 
 class BenchmarkError(Exception):
@@ -31,6 +36,11 @@ def command(entry: Entry, python: str, **more: Any) -> list[str]:
     return [python, "-m", f"benchmarks.programs.{entry.program}", *map(str, flags)]
 
 
+def environment(platform: str) -> dict[str, str]:
+    kept = {name: value for name, value in os.environ.items() if name not in _UNSET}
+    return kept | _SET | _PLATFORMS[platform]
+
+
 def measure(
     row: Row, pythons: Mapping[str | None, str], repeats: int, seconds: float
 ) -> dict[str, list[Sample]]:
@@ -38,7 +48,8 @@ def measure(
     samples: dict[str, list[Sample]] = {entry.name: [] for entry in row.entries}
 
     def start(entry: Entry, **more: Any) -> Any:
-        return _served(command(entry, pythons[entry.peer], seconds=seconds * row.share, **more))
+        arguments = command(entry, pythons[entry.peer], seconds=seconds * row.share, **more)
+        return _served(arguments, row.platform)
 
     with ExitStack() as stack:
         alive = {e.name: stack.enter_context(start(e)) for e in row.entries if not row.cold}
@@ -70,9 +81,9 @@ def check_work(row: Row, samples: Mapping[str, list[Sample]]) -> None:
 
 
 @contextmanager
-def _served(arguments: list[str]) -> Iterator[Any]:
+def _served(arguments: list[str], platform: str) -> Iterator[Any]:
     """Starts a program and waits until it is ready. Gives a function that asks for a repeat."""
-    env = {name: value for name, value in os.environ.items() if name not in _UNSET} | _SET
+    env = environment(platform)
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
         process: Any = subprocess.Popen([*arguments, "--serve"], cwd=ROOT, env=env, **pipes)

@@ -44,16 +44,18 @@ class Row:
         seeded: Whether each repeat gets its number as its seed.
         once: Whether it is too slow to repeat.
         share: The share of the usual length of a repeat that it needs.
+        platform: What JAX runs on.
     """
 
     name: str
     title: str
     unit: str
     entries: tuple[Entry, ...]
-    group: Literal["main", "growth", "slow"] = "main"
+    group: Literal["main", "growth", "slow", "gpu"] = "main"
     limit: float | None = None
     cold: bool = False
     seeded: bool = False
     once: bool = False
     share: float = 1.0
     note: str = ""
+    platform: Literal["cpu", "cuda"] = "cpu"

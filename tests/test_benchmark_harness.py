@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks import measuring, rows, summary, table
+from benchmarks import gpu_rows, measuring, peers, rows, summary, table
 from benchmarks.programs import dqn_compiled_bare, protocol
 from benchmarks.spec import RATE, Entry, Row
 
@@ -55,6 +55,20 @@ def test_a_failed_program_shows_its_error():
 def test_a_smoke_run_covers_every_peerless_program():
     peerless = {e.program for row in rows.ROWS for e in row.entries if e.peer is None}
     assert {e.program for row in rows.ROWS for e in rows.tiny(row).entries} == peerless
+
+
+def test_a_gpu_row_runs_small_on_a_cpu_with_every_program():
+    for row in gpu_rows.ROWS:
+        small = gpu_rows.small(row)
+        assert (row.platform, small.platform) == ("cuda", "cpu")
+        assert {(e.program, e.peer) for e in small.entries} == {
+            (e.program, e.peer) for e in row.entries
+        }
+
+
+def test_a_python_with_no_gpu_is_refused_by_name():
+    with pytest.raises(RuntimeError, match=r"false cannot use an NVIDIA GPU.*--small"):
+        peers.gpu_of("false")
 
 
 def test_nested_compiles_count_once():

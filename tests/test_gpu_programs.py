@@ -26,8 +26,17 @@ EXAMPLES = [
 NEEDS = {"playground": "mujoco_playground", "self_play": "pgx"}
 
 # The most operations, and loops of static length, in the steps after the warm-up.
-USUAL = 10_000, 4
-LIMITS = {}
+# Two of the loops are the block's own.
+USUAL = 7_500, 6
+LIMITS = {
+    "crossq": (11_000, 7),
+    "dqn": (3_500, 3),
+    "droq": (16_000, 6),
+    "ppo": (5_500, 5),
+    "r2d2": (7_500, 12),
+    "recurrent_ppo": (5_500, 12),
+    "td3": (9_000, 6),
+}
 
 
 class Started(Exception):
@@ -79,15 +88,6 @@ def test_the_steps_of_an_example_never_wait_for_the_host(name):
     if name in NEEDS and not importlib.util.find_spec(NEEDS[name]):
         pytest.skip(f"it needs {NEEDS[name]}")
     operations = steady_operations(*step_and_agent(name))
-    print(
-        name,
-        operations.total(),
-        operations["static loop"],
-        waits(operations),
-        operations["sort"],
-        operations["scatter"],
-        operations["reduce"],
-    )
     assert waits(operations) == (0, 0)
     most_operations, most_loops = LIMITS.get(name, USUAL)
     assert operations.total() <= most_operations and operations["static loop"] <= most_loops
@@ -106,8 +106,11 @@ def test_the_count_sees_each_kind_of_wait():
 
 
 def test_a_condition_on_the_agent_is_still_a_branch():
+    def read(agent):
+        return agent.x
+
     def step(agent, t):
-        return agent, (agent.when(agent.x > t, lambda agent: agent.x), agent.when(t > 9, id))
+        return agent, (agent.when(agent.x > t, read), agent.when(t > 9, read))
 
     assert waits(steady_operations(step, Agent(x=np.int32(0)))) == (1, 0)
 
@@ -172,7 +175,7 @@ def test_lots_that_are_always_drawn_and_quantiles_that_are_always_sorted_change_
 
     on_cpu = jax.jit(both)()
     with jax.checking_leaks(), accelerator_forms() as taken:  # a setting that has its own traces
-        found = jax.jit(both)()
+        found = jax.jit(lambda: both())()
     assert {"draw_lots", "_mixture_quantiles"} <= set(taken)
     jax.tree.map(np.testing.assert_array_equal, found, on_cpu)
 

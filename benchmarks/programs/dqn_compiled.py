@@ -16,8 +16,8 @@ def network(S, is_training):
     return hk.nets.MLP([64, 64, 2])(S)
 
 
-def make(seed, capacity):
-    env = coaxlike.envs.make("CartPole-v1", num_envs=1, seed=seed)
+def make(seed, capacity, envs=1):
+    env = coaxlike.envs.make("CartPole-v1", num_envs=envs, seed=seed)
     q = coaxlike.Q(network, env, random_seed=seed)
     q_targ = q.copy()
     return coaxlike.Agent(
@@ -31,9 +31,9 @@ def make(seed, capacity):
     )
 
 
-def make_step(warm_up, batch_size, metrics):
+def make_step(warm_up, batch_size, metrics, replace=False):
     def learn(agent):
-        report = agent.learner.update(agent.buffer.sample(batch_size))
+        report = agent.learner.update(agent.buffer.sample(batch_size, replace=replace))
         agent.q_targ.soft_update(agent.q, tau=0.01)
         return report if metrics else None
 
@@ -49,17 +49,17 @@ def make_step(warm_up, batch_size, metrics):
     return step
 
 
-def setup(steps=2_000, capacity=50_000, batch_size=64, seeds=1, metrics=0):
+def setup(steps=2_000, capacity=50_000, batch_size=64, envs=1, seeds=1, metrics=0, replace=0):
     if seeds == 1:
-        agent = make(0, capacity)
+        agent = make(0, capacity, envs)
     else:
-        agent = jax.vmap(lambda seed: make(seed, capacity))(jnp.arange(seeds))
-    step = make_step(capacity, batch_size, metrics)
+        agent = jax.vmap(lambda seed: make(seed, capacity, envs))(jnp.arange(seeds))
+    step = make_step(capacity // envs, batch_size, metrics, bool(replace))
     advance = agents.stepper(step, agent, agent.q_targ, sweep_axes=int(seeds > 1))
-    advance(capacity)
+    advance(capacity // envs)
     return protocol.training(
         lambda: advance(steps),
-        steps * seeds,
+        steps * envs * seeds,
         lambda: trees.adam_steps(agent.learner.optimizer_state),
         parameters=trees.size(agent.q.params) // seeds,
         batch_size=batch_size,

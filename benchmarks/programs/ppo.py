@@ -52,17 +52,25 @@ def learn(agent, rows):
     return agent.actor.update(batch, ops.normalize_advantages(Adv)) | agent.critic.update(batch)
 
 
-def setup(source="jax", rollouts=4, envs=16, rollout=128, metrics=0):
-    env = SOURCES[source](ENV, num_envs=envs, seed=0)
-    pi, v = coaxlike.Policy(actor, env, random_seed=0), coaxlike.V(critic, env, random_seed=1)
+def make(source, envs, seed):
+    env = SOURCES[source](ENV, num_envs=envs, seed=seed)
+    pi = coaxlike.Policy(actor, env, random_seed=2 * seed)
+    v = coaxlike.V(critic, env, random_seed=2 * seed + 1)
     optimizer = optax.chain(optax.clip_by_global_norm(0.5), optax.adam(3e-4))
-    agent = coaxlike.Agent(
+    return coaxlike.Agent(
         env=env,
         pi=pi,
         v=v,
         actor=PPOClip(pi, optimizer, EntropyRegularizer(pi, 0.01)),
         critic=SimpleTD(v, optimizer=optimizer, loss_function=mse),
     )
+
+
+def setup(source="jax", rollouts=4, envs=16, rollout=128, seeds=1, metrics=0):
+    if seeds == 1:
+        agent = make(source, envs, 0)
+    else:
+        agent = jax.vmap(lambda seed: make(source, envs, seed))(jnp.arange(seeds))
     batch_size = envs * rollout // MINIBATCHES
 
     def step(agent, t):
@@ -75,14 +83,14 @@ def setup(source="jax", rollouts=4, envs=16, rollout=128, metrics=0):
         report = agent.for_each(learn, rows)
         return agent, (outcome, report) if metrics else None
 
-    advance = agents.stepper(step, agent, v)
+    advance = agents.stepper(step, agent, agent.v, sweep_axes=int(seeds > 1))
     return protocol.training(
         lambda: advance(rollouts),
-        rollouts * rollout * envs,
+        rollouts * rollout * envs * seeds,
         lambda: trees.adam_steps(agent.actor.optimizer_state),
-        parameters=trees.size([pi.params, v.params]),
+        parameters=trees.size([agent.pi.params, agent.v.params]) // seeds,
         batch_size=batch_size,
-        envs=env.num_envs,
+        envs=agent.env.num_envs,
     )
 
 

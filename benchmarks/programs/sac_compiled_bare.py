@@ -13,9 +13,10 @@ import optax
 from benchmarks.programs import protocol, trees
 
 GAMMA, TAU, TARGET_ENTROPY = 0.99, 0.005, jnp.log(2) - 1
+UNITS = 64
 
-actor = hk.without_apply_rng(hk.transform(lambda S: hk.nets.MLP([64, 64, 2])(S)))
-critic = hk.without_apply_rng(hk.transform(lambda X: hk.nets.MLP([64, 64, 1])(X)[:, 0]))
+actor = hk.without_apply_rng(hk.transform(lambda S: hk.nets.MLP([UNITS, UNITS, 2])(S)))
+critic = hk.without_apply_rng(hk.transform(lambda X: hk.nets.MLP([UNITS, UNITS, 1])(X)[:, 0]))
 optimizer = optax.adam(1e-3)
 
 
