@@ -60,7 +60,7 @@ def make(env, seed, learning_rate=2e-3, gamma=0.98, beta=0.0, num_steps=1e5, axi
 
 
 def act(agent):
-    S = agent.observations(agent.env.observation)
+    S = agent.observations.normalize(agent.env.observation)
     A, logP = agent.pi.act(S)
     return S, A, logP, agent.rewards(agent.env.step(A))
 
@@ -75,6 +75,8 @@ def learn(agent, rows):
 def step(agent, t):
     S, A, logP, outcome = training.collect(agent, act, ROLLOUT)
     R, S_next = outcome.R, agent.observations.normalize(outcome.S_next)
+    # The statistics move only now: GAE needs a state to have one value as S and as S_next.
+    agent.observations(outcome.S_next, where=outcome.valid)
     V, V_next = (agent.v.batch(X).reshape(R.shape) for X in (S, S_next))
     Adv = ops.gae(R, V, V_next, outcome.terminated, outcome.truncated, agent.rewards.gamma, 0.95)
     rows = S, A, logP, V + Adv, Adv, outcome.valid.astype("float32")
@@ -89,6 +91,7 @@ def main(argv=None):
     parser.add_argument("--env", default="CartPole-v1")
     parser.add_argument("--jax", action="store_true", help="use the JAX environment, and compile")
     parser.add_argument("--steps", type=int, default=100_000)
+    parser.add_argument("--num-envs", type=int, default=NUM_ENVS)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--learning-rate", type=float, default=2e-3)
     parser.add_argument("--gamma", type=float, default=0.98)
@@ -97,7 +100,7 @@ def main(argv=None):
     args = parser.parse_args(argv)
 
     source = envs.make if args.jax else envs.from_gymnasium
-    env = source(args.env, num_envs=NUM_ENVS, seed=args.seed)
+    env = source(args.env, num_envs=args.num_envs, seed=args.seed)
     agent = make(env, args.seed, args.learning_rate, args.gamma, args.beta, args.steps)
     agent.observations.frozen = not args.normalize
     result = training.run(step, agent, args.steps // (env.num_envs * ROLLOUT))
