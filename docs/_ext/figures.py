@@ -1,5 +1,8 @@
 """Draws the pictures that need no training, from the library itself."""
 
+import contextlib
+import io
+import re
 from pathlib import Path
 
 import numpy as np
@@ -37,11 +40,19 @@ def draw_diff_transform():
     return figure
 
 
+def run_page(page, folder):
+    """Runs a page whose own code saves its pictures, so that the two cannot drift apart."""
+    blocks = re.findall(r"^```python\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL)
+    with contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()):
+        exec("".join(blocks), {})
+
+
 def write(app):
     folder = Path(app.srcdir, "_figures")
     folder.mkdir(exist_ok=True)
     for name, draw in {"schedules": draw_schedules, "diff_transform": draw_diff_transform}.items():
         draw().savefig(folder / f"{name}.png", dpi=110)
+    run_page(Path(app.srcdir, "statistics.md"), folder)
 
 
 def setup(app):

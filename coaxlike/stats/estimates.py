@@ -1,0 +1,172 @@
+"""Each statistic of a method's scores, with its interval."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from coaxlike.stats import formulas
+from coaxlike.stats.formulas import Statistic, formula_for
+from coaxlike.stats.reading import (
+    RETURN,
+    Scores,
+    as_numbers,
+    check_same_tasks,
+    listed,
+    read_curves,
+    read_tasks,
+)
+from coaxlike.stats.resampling import Bootstrap, Estimate
+from coaxlike.typing import ArrayLike, HostSeed
+
+
+def bootstrap(
+    scores: Scores,
+    statistic: Statistic = "iqm",
+    *,
+    goal: float = 1.0,
+    confidence: float = 0.95,
+    num_resamples: int = 10_000,
+    seed: HostSeed = 0,
+) -> Estimate:
+    """A statistic of one method's scores, with a stratified bootstrap interval.
+
+    The runs of each task are resampled apart, and the interval lies between percentiles of the
+    statistic. Tasks weigh the same, however many runs each has.
+
+    Args:
+        scores: The runs of one task, or a dict of them by task. Runs are an array or a list of
+            shape ``(runs,)``; one of shape ``(runs, episodes)``, whose rows are averaged; or a
+            :class:`~coaxlike.training.Run` or a list of them, in which each lane scores its last
+            ``episode_return``. Pass an array of shape ``(runs, tasks)`` through :func:`by_task`.
+        statistic: ``"iqm"``, ``"mean"``, ``"optimality_gap"``, or ``"median"``, which is that of
+            the tasks' means, or that of the runs if there is one task. Or a function from a list
+            that holds each task's scores to a number.
+        goal: The score from which the optimality gap is measured.
+        confidence: The share of the resampled values that the interval holds.
+        num_resamples: How often to resample.
+        seed: Fixes the resamples, so that the same scores give the same interval.
+
+    Raises:
+        ValueError: If a score is not finite. No run is dropped in silence.
+
+    >>> bootstrap({"easy": [9, 9, 9], "hard": [0, 2]}, "mean")
+    Estimate(5.00 [4.50, 5.50], 2 to 3 runs on each of 2 tasks)
+    """
+    resample = Bootstrap(confidence, num_resamples, seed)
+    return resample(formula_for(statistic, goal), read_tasks(scores).values())
+
+
+def iqm(
+    scores: Scores, *, confidence: float = 0.95, num_resamples: int = 10_000, seed: HostSeed = 0
+) -> Estimate:
+    """The interquartile mean: that of all runs on all tasks, without the top and bottom quarter.
+
+    A quarter is rounded down to whole runs. The arguments are those of :func:`bootstrap`.
+
+    >>> iqm([0, 1, 2, 3, 5, 10, 20, 100]).value
+    5.0
+    """
+    resample = Bootstrap(confidence, num_resamples, seed)
+    return resample(formulas.interquartile_mean, read_tasks(scores).values())
+
+
+def optimality_gap(
+    scores: Scores,
+    goal: float = 1.0,
+    *,
+    confidence: float = 0.95,
+    num_resamples: int = 10_000,
+    seed: HostSeed = 0,
+) -> Estimate:
+    """The mean amount by which a run falls short of a goal. Passing the goal earns nothing.
+
+    The arguments are those of :func:`bootstrap`.
+
+    >>> optimality_gap([0.25, 0.75, 1.0, 9.0]).value
+    0.25
+    """
+    resample = Bootstrap(confidence, num_resamples, seed)
+    return resample(formula_for("optimality_gap", goal), read_tasks(scores).values())
+
+
+def probability_of_improvement(
+    scores: Scores,
+    baseline: Scores,
+    *,
+    confidence: float = 0.95,
+    num_resamples: int = 2_000,
+    seed: HostSeed = 0,
+) -> Estimate:
+    """The chance that a run beats one of the baseline, on a task picked at random.
+
+    A tie counts a half. Both need the same tasks, but no common scale and no equal numbers of
+    runs. Their runs are resampled apart. The other arguments are those of :func:`bootstrap`.
+
+    >>> probability_of_improvement([2, 3], baseline=[1, 2]).value
+    0.875
+    """
+    resample = Bootstrap(confidence, num_resamples, seed)
+    ours, theirs = read_tasks(scores), read_tasks(baseline, "baseline")
+    check_same_tasks({"scores": ours, "baseline": theirs})
+    estimate = resample(formulas.share_of_wins, [*ours.values(), *map(theirs.__getitem__, ours)])
+    return replace(estimate, runs=estimate.runs[: len(ours)])
+
+
+def performance_profile(
+    scores: Scores,
+    thresholds: ArrayLike,
+    *,
+    confidence: float = 0.95,
+    num_resamples: int = 2_000,
+    seed: HostSeed = 0,
+) -> Estimate:
+    """For each threshold, the share of runs that score more, with an interval at each.
+
+    The other arguments are those of :func:`bootstrap`.
+
+    >>> performance_profile([1, 2, 3, 4], [0, 1, 3.5]).value.tolist()
+    [1.0, 0.75, 0.25]
+    """
+    resample = Bootstrap(confidence, num_resamples, seed)
+    formula = partial(formulas.share_above, thresholds=as_thresholds(thresholds))
+    return resample(formula, read_tasks(scores).values())
+
+
+def learning_curve(
+    runs: Scores,
+    name: str = RETURN,
+    *,
+    statistic: Statistic = "iqm",
+    goal: float = 1.0,
+    confidence: float = 0.95,
+    num_resamples: int = 2_000,
+    seed: HostSeed = 0,
+) -> tuple[np.ndarray, Estimate]:
+    """A statistic of a metric along training, with an interval at each step.
+
+    The curve starts where every run has reported, and ends with the shortest run. A chunk that
+    reported nothing gets a value between those of its neighbours. The keyword arguments are those
+    of :func:`bootstrap`.
+
+    Args:
+        runs: A :class:`~coaxlike.training.Run` or its ``metrics``, a list of them, or a dict of
+            those by task. Each lane of a sweep is a run.
+        name: The metric.
+
+    Returns:
+        The steps, which are environment steps if every run counted them, and the estimate there.
+
+    >>> steps, curve = learning_curve({"step": [1, 2], "episode_return": [[0, 2], [10, 30]]})
+    >>> steps.tolist(), curve.value.tolist(), curve.high.tolist()
+    ([1, 2], [1.0, 20.0], [2.0, 30.0])
+    """
+    resample, curves = Bootstrap(confidence, num_resamples, seed), read_curves(runs, name)
+    return curves.steps, resample(formula_for(statistic, goal), curves.tasks.values())
+
+
+def as_thresholds(thresholds: ArrayLike) -> np.ndarray:
+    array = as_numbers(listed(thresholds), "thresholds")
+    if array.ndim > 1 or not array.size or np.isnan(array).any():
+        raise ValueError(f"thresholds must be one number or a list of them, got {thresholds!r:.80}")
+    return array

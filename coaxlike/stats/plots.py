@@ -1,0 +1,178 @@
+"""Draws intervals, performance profiles and learning curves, in a colour for each method."""
+
+from collections.abc import Hashable, Iterable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from coaxlike.stats.estimates import as_thresholds
+from coaxlike.stats.formulas import Statistic, formula_for, name_of, share_above, title_of
+from coaxlike.stats.markup import as_name
+from coaxlike.stats.reading import (
+    RETURN,
+    Scores,
+    check_same_tasks,
+    named,
+    read_curves,
+    read_methods,
+)
+from coaxlike.stats.resampling import Bootstrap, Estimate
+from coaxlike.stats.tables import Table
+from coaxlike.training.plots import draw_line, label_curves, new_axes
+from coaxlike.typing import ArrayLike, HostSeed
+
+_MOST_THRESHOLDS = 200
+
+
+def plot_intervals(
+    scores: Scores,
+    statistics: Statistic | Iterable[Statistic] = "iqm",
+    *,
+    ax: Any = None,
+    goal: float = 1.0,
+    confidence: float = 0.95,
+    num_resamples: int = 10_000,
+    seed: HostSeed = 0,
+) -> Any:
+    """Plot each method's interval as a bar, with a mark at the statistic.
+
+    The other arguments are those of :class:`Table`.
+
+    Args:
+        statistics: One, or a list that gets a panel each.
+        ax: The matplotlib axes to draw on, or a list of them. By default, those of a new figure.
+
+    Returns:
+        The axes of the first panel. Save the picture with ``ax.figure.savefig(path)``.
+
+    >>> ax = plot_intervals({"old": [0, 0, 10, 10], "new": [20, 20, 30, 30]}, ["iqm", "mean"])
+    >>> [panel.get_xlabel() for panel in ax.figure.axes]
+    ['IQM', 'mean']
+    """
+    table = Table(
+        scores, statistics, goal=goal, confidence=confidence, num_resamples=num_resamples, seed=seed
+    )
+    names = list(next(iter(table.values())))
+    size = max(6, 1.5 + 2.2 * len(names)), 1.1 + 0.35 * len(table)
+    panels = np.ravel(new_axes(len(names), size) if ax is None else ax)
+    if len(panels) != len(names):
+        raise ValueError(f"ax must hold axes for each of {names}, got {len(panels)}")
+    for panel, name in zip(panels, names, strict=True):
+        for y, row in enumerate(table.values()):
+            value, low, high = row[name]
+            if not np.isnan(low):
+                panel.barh(y, high - low, 0.6, low, color=f"C{y}", alpha=0.6)
+            panel.vlines(value, y - 0.3, y + 0.3, "black")
+        panel.use_sticky_edges = False  # or the lowest bar would touch the frame
+        panel.set_yticks(range(len(table)), [_as_text(method) for method in table])
+        panel.set(xlabel=_as_text(title_of(name)), ylim=(len(table) - 0.4, -0.6))
+        panel.locator_params(axis="x", nbins=4)
+        panel.grid(True, axis="x", alpha=0.3)
+    _caption(panels[-1], table.caption)
+    return panels[0]
+
+
+def plot_profiles(
+    scores: Scores,
+    thresholds: ArrayLike | None = None,
+    *,
+    ax: Any = None,
+    confidence: float = 0.95,
+    num_resamples: int = 2_000,
+    seed: HostSeed = 0,
+) -> Any:
+    """Plot each method's :func:`performance_profile` in a band.
+
+    The other arguments are those of :class:`Table`.
+
+    Args:
+        thresholds: By default the scores themselves, at most 200, and a margin on either side.
+        ax: The matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes.
+
+    >>> plot_profiles([1, 2, 3, 4]).lines[0].get_ydata().tolist()
+    [1.0, 0.75, 0.5, 0.25, 0.0, 0.0]
+    """
+    resample, methods = Bootstrap(confidence, num_resamples, seed), read_methods(scores)
+    if thresholds is None:
+        x = _thresholds([runs for tasks in methods.values() for runs in tasks.values()])
+    else:
+        x = np.unique(as_thresholds(thresholds))
+    formula = partial(share_above, thresholds=x)
+    profiles = {method: resample(formula, tasks.values()) for method, tasks in methods.items()}
+    ax = new_axes() if ax is None else ax
+    for method, profile in profiles.items():
+        _draw(ax, x, profile, method, steps=thresholds is None)
+    ax.set(xlabel="score", ylabel="share of runs that score more", ylim=(-0.03, 1.03))
+    _caption(ax, resample.caption(profiles.values()))
+    return ax
+
+
+def plot_curves(
+    runs: Scores,
+    name: str = RETURN,
+    *,
+    statistic: Statistic = "iqm",
+    ax: Any = None,
+    goal: float = 1.0,
+    confidence: float = 0.95,
+    num_resamples: int = 2_000,
+    seed: HostSeed = 0,
+) -> Any:
+    """Plot each method's :func:`learning_curve` in a band.
+
+    The band shows how well the statistic is known, and narrows as runs are added. That of
+    :func:`coaxlike.training.plot_curves` shows how much the runs differ.
+
+    Args:
+        runs: A dict from each method's name to what :func:`learning_curve` takes. A lone method on
+            one task needs no dict.
+        name: The metric.
+        ax: The matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes.
+
+    >>> ax = plot_curves({"mine": {"step": [1, 2], "episode_return": [[0, 2], [10, 30]]}})
+    >>> ax.lines[0].get_ydata().tolist()
+    [1.0, 20.0]
+    """
+    resample, formula = Bootstrap(confidence, num_resamples, seed), formula_for(statistic, goal)
+    methods = {key: read_curves(part, name, where) for key, part, where in named(runs, "runs")}
+    check_same_tasks({method: curves.tasks for method, curves in methods.items()})
+    clocks = {method: curves.clock for method, curves in methods.items()}
+    if len(set(clocks.values())) > 1:
+        raise ValueError(f"all methods or none must have the metric env_steps, got {clocks}")
+    estimates = {key: resample(formula, curves.tasks.values()) for key, curves in methods.items()}
+    ax = new_axes() if ax is None else ax
+    for method, estimate in estimates.items():
+        _draw(ax, methods[method].steps, estimate, method)
+    ylabel = f"{title_of(name_of(statistic))} of {name.replace('_', ' ')}"
+    label_curves(ax, clocks.popitem()[1], _as_text(ylabel))
+    _caption(ax, resample.caption(estimates.values()))
+    return ax
+
+
+def _thresholds(samples: list[np.ndarray]) -> np.ndarray:
+    scores = np.unique(np.concatenate(samples))
+    picks = np.linspace(0, len(scores) - 1, min(len(scores), _MOST_THRESHOLDS)).round()
+    margin = 0.03 * (np.ptp(scores) or 1)
+    return np.array([scores[0] - margin, *scores[picks.astype(int)], scores[-1] + margin])
+
+
+def _draw(ax: Any, x: np.ndarray, y: Estimate, method: Hashable, steps: bool = False) -> None:
+    label = None if method is None else _as_text(method)
+    draw_line(ax, x, y.value, (y.low, y.high), label, steps)
+
+
+def _caption(ax: Any, text: str) -> None:
+    ax.set_title(text, loc="right", fontsize="small", color="0.35")
+
+
+def _as_text(name: object) -> str:
+    """Matplotlib reads dollars as a formula, and keeps a leading underscore out of the legend."""
+    text = as_name(name).replace("$", r"\$")
+    return f" {text}" if text.startswith("_") else text
