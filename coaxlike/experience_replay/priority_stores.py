@@ -1,5 +1,6 @@
 """The array operations under the tree of priorities, in NumPy and in JAX."""
 
+from itertools import pairwise
 from typing import Any
 
 import jax
@@ -24,12 +25,11 @@ class HostPriorities(Priorities):
 
     def _pick(self, rows: np.ndarray, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         # A target is always below the total, and a zero never lifts the running sum above it.
-        running = rows.cumsum(1)
         if len(rows) == 1:
-            picks = running[0].searchsorted(uniforms * running[0, -1], "right")
+            picks = _search_row(rows[0], uniforms)
             return picks, rows.take(picks)
-        picks = (running > (uniforms * running[:, -1])[:, None]).argmax(1)
-        return picks, rows[np.arange(len(rows)), picks]
+        picks = _search_each_row(rows, uniforms)
+        return picks, rows.take(np.arange(0, rows.size, rows.shape[1]) + picks)
 
     def _rows(self, level: np.ndarray, nodes: np.ndarray) -> np.ndarray:
         return level.take(nodes, 0)
@@ -39,6 +39,26 @@ class HostPriorities(Priorities):
             positions, values = positions[where], values[where]
         level.put(positions, values)
         return level
+
+
+def _search_row(row: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+    # Integers add up several times faster than floats, and 62 bits are finer than a uniform's 53.
+    running = (row * (2.0**62 / np.add.reduce(row))).astype(np.int64).cumsum()
+    targets = (uniforms * running[-1]).astype(np.int64)
+    order = targets.argsort()  # the processor can predict the branches of searches made in order
+    targets[order] = running.searchsorted(targets[order], "right")
+    return targets
+
+
+def _search_each_row(rows: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+    if len(rows) < 128:
+        running = rows.cumsum(1)
+        return (running > (uniforms * running[:, -1])[:, None]).argmax(1)
+    # NumPy is slow along a short axis, so with many rows each step goes across them all.
+    running = rows.T.copy()
+    for before, sums in pairwise(running):
+        sums += before
+    return np.add.reduce((running <= uniforms * running[-1]).view(np.uint8), 0, np.uint8)
 
 
 class DevicePriorities(Priorities, Component):
