@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from benchmarks.programs import trees
+from coaxlike import training
 from coaxlike.reductions import Minimum
 from docs.examples import crossq, droq, sac, tqc
 
@@ -29,7 +30,7 @@ def explore(agent, steps, seed):
     """Fills the replay with so many steps of uniform actions."""
     space, rng = agent.env.action_space, np.random.default_rng(seed)
     for A in rng.uniform(space.low, space.high, (steps, 1, *space.shape)).astype(np.float32):
-        _play(agent, A, np.zeros(1, np.float32))
+        _store(agent, agent.env.observation, A, np.zeros(1, np.float32), agent.env.step(A))
 
 
 def updates(agent):
@@ -47,17 +48,24 @@ def work(agent):
     }
 
 
-def _play(agent, A, logP):
-    S = agent.env.observation
-    outcome = agent.env.step(A)
+def _store(agent, S, A, logP, outcome):
     batch, valid = agent.tracer.step(S, A, logP, outcome)
     agent.buffer.add(batch, where=valid)
-    return outcome
 
 
 def _step(agent, learn):
-    outcome = _play(agent, *agent.pi.act(agent.env.observation))
-    return agent, (outcome, agent.repeat(learn, 1))
+    def digest(agent, *step):
+        _store(agent, *step)
+        return learn(agent)
+
+    S = agent.env.observation
+    A, logP = agent.pi.act(S)
+    outcome = agent.env.step(A)
+    return agent, (outcome, training.call(agent, digest, S, A, logP, outcome))
+
+
+def _sample(agent):
+    return agent.buffer.sample(BATCH_SIZE, replace=True)
 
 
 def _crossq_step(agent, t):
@@ -66,11 +74,11 @@ def _crossq_step(agent, t):
 
 
 def _crossq_critics(agent):
-    return agent.critic.update(agent.buffer.sample(BATCH_SIZE))
+    return agent.critic.update(_sample(agent))
 
 
 def _crossq_all(agent):
-    batch = agent.buffer.sample(BATCH_SIZE)
+    batch = _sample(agent)
     return agent.critic.update(batch) | agent.actor.update(batch)
 
 
@@ -85,11 +93,11 @@ def _droq_step(agent, t):
 
 
 def _droq_critics(agent):
-    metrics = agent.critic.update(agent.buffer.sample(BATCH_SIZE))
+    metrics = agent.critic.update(_sample(agent))
     agent.targets.soft_update(agent.qs, tau=0.005)
     return metrics
 
 
 def _droq_all(agent):
     metrics = agent.repeat(_droq_critics, DROQ_UPDATES)
-    return metrics, agent.actor.update(agent.buffer.sample(BATCH_SIZE))
+    return metrics, agent.actor.update(_sample(agent))

@@ -73,14 +73,17 @@ def setup(source="jax", rollouts=4, envs=16, rollout=128, seeds=1, metrics=0):
         agent = jax.vmap(lambda seed: make(source, envs, seed))(jnp.arange(seeds))
     batch_size = envs * rollout // MINIBATCHES
 
-    def step(agent, t):
-        S, A, logP, outcome = training.collect(agent, act, rollout)
+    def digest(agent, S, A, logP, outcome):
         R = outcome.R
         V, V_next = (agent.v.batch(X).reshape(R.shape) for X in (S, outcome.S_next))
         Adv = ops.gae(R, V, V_next, outcome.terminated, outcome.truncated, 0.99, 0.95)
         rows = jax.tree.map(lambda x: x.reshape(R.size, *x.shape[2:]), (S, A, logP, V + Adv, Adv))
         rows = ops.shuffled_epochs(agent.pi.rng, rows, batch_size, num_epochs=EPOCHS)
-        report = agent.for_each(learn, rows)
+        return agent.for_each(learn, rows)
+
+    def step(agent, t):
+        S, A, logP, outcome = training.collect(agent, act, rollout)
+        report = training.call(agent, digest, S, A, logP, outcome)
         return agent, (outcome, report) if metrics else None
 
     advance = agents.stepper(step, agent, agent.v, sweep_axes=int(seeds > 1))

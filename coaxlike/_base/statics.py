@@ -3,13 +3,16 @@
 import argparse
 import dataclasses
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
+from operator import is_
 from types import FunctionType, SimpleNamespace
-from typing import Any
+from typing import Any, ClassVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 _BY_VALUE = (type(None), bool, int, float, complex, str, bytes, np.generic)
+_CONTAINERS = dict, list, tuple, set, deque
 _LARGEST_COMPARED = 2**16  # bytes
 
 
@@ -32,6 +35,22 @@ def _token(value: object) -> object:
     if isinstance(value, _BY_VALUE):
         return type(value), repr(value)  # by repr, NaN equals itself and 0.0 differs from -0.0
     return tuple(map(_token, value)) if type(value) is tuple else id(value)
+
+
+class Interned:
+    """Stands for a hashable value, and is hashed and compared by identity.
+
+    JAX compares the static parts of all arguments at each call, and a deep tuple is slow at that.
+    """
+
+    __slots__ = ("__weakref__", "value")
+    value: Any
+    _all: ClassVar[WeakValueDictionary[Hashable, "Interned"]] = WeakValueDictionary()
+
+    def __new__(cls, value: Hashable) -> "Interned":
+        self = object.__new__(cls)
+        self.value = value
+        return cls._all.setdefault(value, self)
 
 
 class Body:
@@ -81,9 +100,39 @@ def contents(value: Any, freeze: bool = False, outer: tuple[int, ...] = ()) -> o
         if freeze:
             value.flags.writeable = False
         return Static(value)
-    items = vars(value) if _is_record(value) else value
-    parts = [*items, *items.values()] if isinstance(items, dict) else items
-    return [contents(part, freeze, (*outer, id(value))) for part in parts]
+    return [contents(part, freeze, (*outer, id(value))) for part in _parts(value)]
+
+
+def _parts(value: Any) -> list[Any]:
+    items = value if isinstance(value, _CONTAINERS) else vars(value)
+    return [*items, *items.values()] if isinstance(items, dict) else list(items)
+
+
+class Holders:
+    """Containers, records and small arrays, with what each holds now."""
+
+    def __init__(self, values: Iterable[Any]) -> None:
+        self._held = [(x, x.tobytes() if isinstance(x, np.ndarray) else _parts(x)) for x in values]
+
+    def are_untouched(self) -> bool:
+        """Whether each holds the very same objects. That is far cheaper than :func:`contents`."""
+        for value, before in self._held:
+            if type(before) is bytes:
+                if value.tobytes() != before:
+                    return False
+            elif len(now := _parts(value)) != len(before) or not all(map(is_, now, before)):
+                return False
+        return True
+
+
+def _holders_in(values: Iterable[Any], found: dict[int, Any]) -> dict[int, Any]:
+    for value in filter(is_editable, values):
+        if isinstance(value, np.ndarray):
+            found |= {id(value): value} if value.nbytes <= _LARGEST_COMPARED else {}
+        elif id(value) not in found:
+            found[id(value)] = value
+            _holders_in(_parts(value), found)
+    return found
 
 
 class Memo:
@@ -96,16 +145,20 @@ class Memo:
     def __init__(self) -> None:
         self.programs: dict[Hashable, Any] = {}
         self._read: dict[int, tuple[object, object]] = {}
+        self._holders: Holders | None = None  # of what was read, when it was last found unchanged
         self._edits = 0
 
     def watch(self, value: object) -> None:
         """Note that compiled code depends on a value. A log that it never reads may grow freely."""
         self._read = {id(value): (value, contents(value, freeze=True)), **self._read}
+        self._holders = None
 
     def count_edits(self) -> int:
         """How often something that compiled code had read was found to have changed."""
-        for value, before in self._read.values():
-            if contents(value) != before:
+        read, holders = self._read, self._holders
+        if read and (holders is None or not holders.are_untouched()):
+            holders = Holders(_holders_in((value for value, _ in read.values()), {}).values())
+            if any(contents(value) != before for value, before in read.values()):
                 self._read, self._edits = {}, self._edits + 1
-                break
+            self._holders = holders if self._read is read else None
         return self._edits

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 
 from coaxlike._base.checks import is_eager, is_traced
-from coaxlike._base.statics import Static, is_editable
+from coaxlike._base.statics import Holders, Static, is_editable
 from coaxlike.core.component import Component
 from coaxlike.core.fields import State
 from coaxlike.errors import TraceError
@@ -54,15 +54,6 @@ def _restore(described: Any, children: Iterator[Component]) -> Any:
     return kind(*items) if hasattr(kind, "_fields") else kind(items)
 
 
-def _contents(container: Any) -> list[Any]:
-    return [*container, *container.values()] if isinstance(container, dict) else list(container)
-
-
-def _is_intact(noted: tuple[Any, list[Any]]) -> bool:
-    now, before = _contents(noted[0]), noted[1]
-    return len(now) == len(before) and all(map(operator.is_, now, before))
-
-
 class Layout:
     """Everything about one component except its traced values and who its children are."""
 
@@ -89,7 +80,7 @@ def _layout(node: Component) -> tuple[Layout, list[Component]]:
     """A component's layout and children, worked out again only after one of them has changed."""
     if node._layout is not None:
         layout, known_children, containers = node._layout
-        is_intact = not containers or all(map(_is_intact, containers))
+        is_intact = containers is None or containers.are_untouched()
         if is_intact and layout.edits == node._memo.count_edits():
             return layout, known_children
     children: dict[str, Component] = {}
@@ -105,7 +96,7 @@ def _layout(node: Component) -> tuple[Layout, list[Component]]:
             mutable.append(value)  # it may yet be given a child
         attributes[name] = _describe(value, name.lstrip("_"), children, mutable)
     layout = Layout(node, attributes, list(children))
-    cached = layout, list(children.values()), [(c, _contents(c)) for c in mutable]
+    cached = layout, list(children.values()), Holders(mutable) if mutable else None
     object.__setattr__(node, "_layout", cached)
     return layout, cached[1]
 

@@ -17,6 +17,7 @@ from jax.tree_util import PyTreeDef
 
 from coaxlike._base.checks import is_eager
 from coaxlike._base.jit import seldom_run
+from coaxlike._base.statics import Interned
 from coaxlike.core.fields import State
 from coaxlike.ops.trees import check_same_shapes
 from coaxlike.typing import PyTree
@@ -30,15 +31,19 @@ class _Plan(NamedTuple):
     places: tuple[tuple[int, int | None, tuple[int, ...]], ...]  # (array, offset in it, shape)
 
 
-@partial(jax.tree_util.register_dataclass, data_fields=["arrays"], meta_fields=["plan"])
+@partial(jax.tree_util.register_dataclass, data_fields=["arrays"], meta_fields=["form"])
 class _Packed:
     """A packed tree, and the tree itself once someone has read it."""
 
-    __slots__ = ("arrays", "plan", "seen")
+    __slots__ = ("arrays", "form", "seen")
 
-    def __init__(self, plan: _Plan, arrays: Any) -> None:
-        self.plan, self.arrays = plan, arrays
+    def __init__(self, form: Interned, arrays: Any) -> None:
+        self.form, self.arrays = form, arrays
         self.seen: tuple[PyTree, list[Any]] | None = None
+
+    @property
+    def plan(self) -> _Plan:
+        return self.form.value
 
     def remember(self, tree: PyTree) -> None:
         # A NumPy leaf can change without notice, so it always counts as edited.
@@ -63,7 +68,7 @@ def pack(tree: PyTree) -> _Packed:
         places.append((list(groups).index(label), offset, leaf.shape))
         group.append(leaf.ravel() if small else leaf)
     arrays = [jnp.concatenate(g) if isinstance(k, str) else g[0] for k, g in groups.items()]
-    return _Packed(_Plan(structure, tuple(places)), arrays)
+    return _Packed(Interned(_Plan(structure, tuple(places))), arrays)
 
 
 def _unpack(packed: _Packed) -> PyTree:
@@ -135,19 +140,19 @@ def combined(
     That gives the same for flat vectors, so an eager call unpacks nothing.
     """
     if is_eager():
-        plans, ours, theirs = {}, [], []
+        forms, ours, theirs = {}, [], []
         for name in names:
             field = mine._field(name)
             first, second = field._send(mine, name), field._send(other, name)
-            if type(first) is _Packed and type(second) is _Packed and first.plan == second.plan:
-                plans[name] = first.plan
+            if type(first) is _Packed and type(second) is _Packed and first.form is second.form:
+                forms[name] = first.form
                 ours.append(first.arrays)
                 theirs.append(second.arrays)
             elif first or second:
                 break
         else:
             return dict(
-                zip(plans, map(_Packed, plans.values(), function(ours, theirs)), strict=True)
+                zip(forms, map(_Packed, forms.values(), function(ours, theirs)), strict=True)
             )
     ours, theirs = ([getattr(x, name) for name in names] for x in (mine, other))
     for name, first, second in zip(names, ours, theirs, strict=True):

@@ -1,6 +1,5 @@
 """Brings the small results of an eager call to NumPy in one transfer, as a vector of words."""
 
-import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -24,7 +23,8 @@ class Results(NamedTuple):
 
 class _Plan(NamedTuple):
     structure: PyTreeDef
-    forms: tuple[tuple[tuple[int, ...], np.dtype] | None, ...]  # of the leaves in the vector
+    # For each leaf that is in the vector: its shape, its dtype and its offset in bytes.
+    forms: tuple[tuple[tuple[int, ...], np.dtype, int] | None, ...]
 
 
 @partial(jax.tree_util.register_dataclass, data_fields=["words", "rest"], meta_fields=["plan"])
@@ -39,10 +39,11 @@ def bundled(tree: PyTree) -> _Bundle:
     """Inside the call: a tree, in the form that :func:`fetched` takes."""
     leaves, structure = jax.tree.flatten(tree)
     forms: list[Any] = []
-    parts, rest = [], []
+    parts: list[jax.Array] = []
+    rest = []
     for x in map(jnp.asarray, leaves):
         if x.size <= _LARGEST and x.dtype in _IN_WORDS:
-            forms.append((x.shape, x.dtype))
+            forms.append((x.shape, x.dtype, 4 * sum(part.size for part in parts)))
             parts.append((x.astype(np.uint32) if x.dtype == bool else x.view(np.uint32)).ravel())
         else:
             forms.append(None)
@@ -53,15 +54,15 @@ def bundled(tree: PyTree) -> _Bundle:
 def fetched(bundle: _Bundle) -> PyTree:
     """Outside the call: the tree again."""
     words, rest = np.asarray(bundle.words), iter(bundle.rest)
-    leaves, stop = [], 0
+    leaves: list[Any] = []
     for form in bundle.plan.forms:
         if form is None:
             x = next(rest)
             leaves.append(np.asarray(x) if x.size <= _LARGEST and _is_numbers(x) else x)
+        elif form[1].kind == "b":
+            leaves.append(np.ndarray(form[0], np.uint32, words, form[2]).astype(bool))
         else:
-            shape, dtype = form
-            part = words[stop : (stop := stop + math.prod(shape))]
-            leaves.append((part != 0 if dtype.kind == "b" else part.view(dtype)).reshape(shape))
+            leaves.append(np.ndarray(form[0], form[1], words, form[2]))
     return bundle.plan.structure.unflatten(leaves)
 
 

@@ -1,6 +1,8 @@
 """Runs a step function, eagerly or compiled, and evaluates, plots and exports what it learned."""
 
 from coaxlike._base.public import publish
+from coaxlike.training.caching import cache_compilations
+from coaxlike.training.calls import call
 from coaxlike.training.devices import data_parallel
 from coaxlike.training.evaluation import evaluate
 from coaxlike.training.exporting import export_policy
@@ -12,6 +14,8 @@ from coaxlike.training.rollouts import collect
 __all__ = [
     "Evaluation",
     "Run",
+    "cache_compilations",
+    "call",
     "collect",
     "data_parallel",
     "evaluate",

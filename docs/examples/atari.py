@@ -63,4 +63,5 @@ def main(argv=None):
 
 
 if __name__ == "__main__":
+    coaxlike.training.cache_compilations()
     main()

@@ -61,19 +61,24 @@ def critic_loss(nets, batch):
 
 def learn(agent):
     """As many updates of the critics as the delay, and then one of the actor."""
-    metrics = agent.repeat(lambda agent: agent.critic.update(agent.buffer.sample(256)), DELAY)
-    return metrics, agent.actor.update(agent.buffer.sample(256))
+    metrics = agent.repeat(
+        lambda agent: agent.critic.update(agent.buffer.sample(256, replace=True)), DELAY
+    )
+    return metrics, agent.actor.update(agent.buffer.sample(256, replace=True))
+
+
+def digest(agent, t, S, A, logP, outcome):
+    batch, valid = agent.tracer.step(S, A, logP, outcome)
+    agent.buffer.add(batch, where=valid)
+    is_due = (t >= WARM_UP) & (t % DELAY == 0)
+    return agent.when(is_due, learn)
 
 
 def step(agent, t):
     S = agent.env.observation
     A, logP = agent.pi.act(S)
     outcome = agent.env.step(A)
-    batch, valid = agent.tracer.step(S, A, logP, outcome)
-    agent.buffer.add(batch, where=valid)
-    is_due = (t >= WARM_UP) & (t % DELAY == 0)
-    # In a Python loop, repeat makes all of learn one dispatch.
-    return agent, (outcome, agent.when(is_due, lambda agent: agent.repeat(learn, 1)))
+    return agent, (outcome, training.call(agent, digest, t, S, A, logP, outcome))
 
 
 def main(argv=None):
@@ -93,4 +98,5 @@ def main(argv=None):
 
 
 if __name__ == "__main__":
+    training.cache_compilations()
     main()

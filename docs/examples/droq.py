@@ -54,23 +54,27 @@ def make(env, seed, learning_rate=1e-3, gamma=0.99, units=64):
 
 
 def update_critics(agent):
-    metrics = agent.critic.update(agent.buffer.sample(64))
+    metrics = agent.critic.update(agent.buffer.sample(64, replace=True))
     agent.targets.soft_update(agent.qs, tau=0.005)
     return metrics
 
 
 def learn(agent):
-    return agent.repeat(update_critics, UPDATES), agent.actor.update(agent.buffer.sample(64))
+    metrics = agent.repeat(update_critics, UPDATES)
+    return metrics, agent.actor.update(agent.buffer.sample(64, replace=True))
+
+
+def digest(agent, t, S, A, logP, outcome):
+    batch, valid = agent.tracer.step(S, A, logP, outcome)
+    agent.buffer.add(batch, where=valid)
+    return agent.when(t >= WARM_UP, learn)
 
 
 def step(agent, t):
     S = agent.env.observation
     A, logP = agent.pi.act(S)
     outcome = agent.env.step(A)
-    batch, valid = agent.tracer.step(S, A, logP, outcome)
-    agent.buffer.add(batch, where=valid)
-    # In a Python loop, repeat makes all of learn one dispatch.
-    return agent, (outcome, agent.when(t >= WARM_UP, lambda agent: agent.repeat(learn, 1)))
+    return agent, (outcome, training.call(agent, digest, t, S, A, logP, outcome))
 
 
 def main(argv=None):
@@ -90,4 +94,5 @@ def main(argv=None):
 
 
 if __name__ == "__main__":
+    training.cache_compilations()
     main()

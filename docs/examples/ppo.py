@@ -62,7 +62,7 @@ def make(env, seed, learning_rate=2e-3, gamma=0.98, beta=0.0, num_steps=1e5, axi
 def act(agent):
     S = agent.observations.normalize(agent.env.observation)
     A, logP = agent.pi.act(S)
-    return S, A, logP, agent.rewards(agent.env.step(A))
+    return S, A, logP, agent.env.step(A)
 
 
 def learn(agent, rows):
@@ -72,9 +72,9 @@ def learn(agent, rows):
     return agent.actor.update(batch, Adv) | agent.critic.update(batch)
 
 
-def step(agent, t):
-    S, A, logP, outcome = training.collect(agent, act, ROLLOUT)
-    R, S_next = outcome.R, agent.observations.normalize(outcome.S_next)
+def digest(agent, S, A, logP, outcome):
+    R = agent.for_each(lambda agent, outcome: agent.rewards(outcome).R, outcome)
+    S_next = agent.observations.normalize(outcome.S_next)
     # The statistics move only now: GAE needs a state to have one value as S and as S_next.
     agent.observations(outcome.S_next, where=outcome.valid)
     V, V_next = (agent.v.batch(X).reshape(R.shape) for X in (S, S_next))
@@ -83,7 +83,12 @@ def step(agent, t):
     rows = ops.shuffled_epochs(
         agent.pi.rng, rows, R.size // MINIBATCHES, num_epochs=EPOCHS, batch_axes=2
     )
-    return agent, (outcome, agent.for_each(learn, rows))
+    return agent.for_each(learn, rows)
+
+
+def step(agent, t):
+    S, A, logP, outcome = training.collect(agent, act, ROLLOUT)
+    return agent, (outcome, training.call(agent, digest, S, A, logP, outcome))
 
 
 def main(argv=None):
@@ -110,4 +115,5 @@ def main(argv=None):
 
 
 if __name__ == "__main__":
+    training.cache_compilations()
     main()

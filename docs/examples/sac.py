@@ -48,20 +48,23 @@ def make(env, seed, learning_rate=1e-3, gamma=0.99, units=64):
 
 
 def learn(agent):
-    batch = agent.buffer.sample(256)
+    batch = agent.buffer.sample(256, replace=True)
     metrics = agent.critic.update(batch) | agent.actor.update(batch)
     agent.targets.soft_update(agent.qs, tau=0.005)
     return metrics
+
+
+def digest(agent, t, S, A, logP, outcome):
+    batch, valid = agent.tracer.step(S, A, logP, outcome)
+    agent.buffer.add(batch, where=valid)
+    return agent.when(t >= WARM_UP, learn)
 
 
 def step(agent, t):
     S = agent.env.observation
     A, logP = agent.pi.act(S)
     outcome = agent.env.step(A)
-    batch, valid = agent.tracer.step(S, A, logP, outcome)
-    agent.buffer.add(batch, where=valid)
-    # In a Python loop, repeat makes all of learn one dispatch.
-    return agent, (outcome, agent.when(t >= WARM_UP, lambda agent: agent.repeat(learn, 1)))
+    return agent, (outcome, training.call(agent, digest, t, S, A, logP, outcome))
 
 
 def main(argv=None):
@@ -80,4 +83,5 @@ def main(argv=None):
 
 
 if __name__ == "__main__":
+    training.cache_compilations()
     main()

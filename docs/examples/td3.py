@@ -50,11 +50,17 @@ def make(env, seed, learning_rate=1e-3, gamma=0.98, units=64):
 
 def learn(agent):
     """As many updates of the critics as the delay, and then one of the actor and the targets."""
-    batches = [agent.buffer.sample(256) for _ in range(DELAY)]
+    batches = [agent.buffer.sample(256, replace=True) for _ in range(DELAY)]
     metrics = [*map(agent.critic.update, batches), agent.actor.update(batches[-1])]
     agent.pi_targ.soft_update(agent.pi, tau=0.01)
     agent.q_targs.soft_update(agent.qs, tau=0.01)
     return metrics
+
+
+def digest(agent, t, S, A, outcome):
+    batch, valid = agent.tracer.step(S, A, 0 * outcome.R, outcome)
+    agent.buffer.add(batch, where=valid)
+    return agent.when((t >= WARM_UP) & (t % DELAY == 0), learn)
 
 
 def step(agent, t):
@@ -62,11 +68,7 @@ def step(agent, t):
     S = agent.env.observation
     A = agent.noise(agent.pi.batch_mode(S))
     outcome = agent.env.step(A)
-    batch, valid = agent.tracer.step(S, A, 0 * outcome.R, outcome)
-    agent.buffer.add(batch, where=valid)
-    is_due = (t >= WARM_UP) & (t % DELAY == 0)
-    # In a Python loop, repeat makes all of learn one dispatch.
-    return agent, (outcome, agent.when(is_due, lambda agent: agent.repeat(learn, 1)))
+    return agent, (outcome, training.call(agent, digest, t, S, A, outcome))
 
 
 def main(argv=None):
@@ -85,4 +87,5 @@ def main(argv=None):
 
 
 if __name__ == "__main__":
+    training.cache_compilations()
     main()
