@@ -9,6 +9,7 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +55,7 @@ class Table(ABC):
 
     def sync(self) -> None:
         """Wait for the disk, so that no checkpoint is there before the rows that lead up to it."""
-        with open(self._path, "ab") as file:
+        with suppress(OSError), open(self._path, "ab") as file:  # which must not prevent the save
             os.fsync(file.fileno())
 
     def _replace(self, rows: Sequence[Row]) -> None:

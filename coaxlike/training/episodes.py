@@ -57,7 +57,7 @@ def _counted(xp: ModuleType, tally: _Tally, outcome: Outcome, limit: Limit) -> _
     if xp is np and not ended.any():
         return tally
     # From the end of the result: each environment's last episode, then the one before, and so on.
-    later, owner = np.divmod(np.arange(len(tally.returns))[::-1], len(ended))
+    later, owner = np.divmod(np.arange(len(tally.returns), dtype=np.int32)[::-1], len(ended))
     owner = len(ended) - 1 - owner
     is_new = ended[owner] & (tally.remaining[owner] == later + 1)
     returns = xp.where(is_new, outcome.episode_return[owner], tally.returns)

@@ -14,6 +14,7 @@ from coaxlike._base.checks import Failure, collect_checks, is_eager, on_failure
 from coaxlike._base.hosts import on_host
 from coaxlike._base.public import is_published
 from coaxlike.core.agent import Agent
+from coaxlike.core.component import Component
 from coaxlike.core.graph import walk
 from coaxlike.core.programs import Constants, cached_program
 from coaxlike.envs import VectorEnv, from_gymnasium
@@ -52,7 +53,7 @@ def evaluate(
     seed: Seed = None,
     normalize: bool = True,
     max_episode_steps: int | None = None,
-) -> Any:
+) -> Array:
     """The returns of whole episodes. The policy is left as it was, random stream and carry too.
 
     Each of a batch of environments plays a fixed share of the episodes. Taking the first to end
@@ -113,7 +114,7 @@ def evaluate(
             return _lane_by_lane(policy, env, plan, _start_in_place, seed)
         if seed is None:
             seed = _unseeded_calls[env] = _unseeded_calls.get(env, -1) + 1
-        if _has_our(policy, "act", "batch", "batch_mode"):
+        if _has_our(policy, "__call__", "act", "batch", "batch_mode"):
             return _in_one_call(policy, env, plan, seed_words(seed))
         return _lane_by_lane(policy, env, plan, _start_on_copy, seed_words(seed))
 
@@ -146,10 +147,10 @@ def _limit(asked: int | None, own: int | None) -> Limit:
 
 def _has_our(thing: object, *methods: str) -> bool:
     """Whether these methods are the library's. A user's own may need NumPy, or have effects."""
-    ours = next(filter(is_published, type(thing).__mro__), None)
-    return ours is not None and all(
-        getattr(type(thing), name, None) is getattr(ours, name, None) for name in methods
-    )
+    if not isinstance(thing, Component):
+        return False
+    ours = next(filter(is_published, type(thing).__mro__))
+    return all(getattr(type(thing), name, None) is getattr(ours, name, None) for name in methods)
 
 
 def _is_in_jax(env: VectorEnv) -> bool:

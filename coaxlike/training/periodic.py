@@ -141,7 +141,8 @@ def _chosen(is_better: np.ndarray, new: Agent, old: Agent) -> Agent:
 @jax.jit
 def _by_lane(is_better: jax.Array, new: list[jax.Array], old: list[jax.Array]) -> list[jax.Array]:
     def choose(x: jax.Array, y: jax.Array) -> jax.Array:
-        # Transposed, the lanes come last, and a number lines up with one for each environment.
-        return jnp.where(is_better.T, x.T, y.T).T
+        ndim = max(x.ndim, y.ndim)  # a number may have become one for each environment
+        mask, x, y = (z.reshape(z.shape + (1,) * (ndim - z.ndim)) for z in (is_better, x, y))
+        return jnp.where(mask, x, y)
 
     return jax.tree.map(choose, new, old)

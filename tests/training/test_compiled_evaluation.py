@@ -208,7 +208,11 @@ def test_a_subclass_that_acts_in_numpy_is_not_traced(env):
         def batch_mode(self, S):
             return always_one(S)
 
-    assert evaluate(Mine(with_threshold(9, env).q), env, 2).tolist() == [6, 6]
+    class Called(cl.core.Component):
+        __call__ = staticmethod(always_one)
+
+    for policy in Mine(with_threshold(9, env).q), Called():
+        assert evaluate(policy, env, 2).tolist() == [6, 6]
 
 
 def test_under_a_transform_gymnasium_is_refused():
