@@ -13,6 +13,7 @@ import numpy as np
 from coaxlike._base.checks import Failure, collect_checks, is_eager, on_failure
 from coaxlike._base.hosts import on_host
 from coaxlike._base.public import is_published
+from coaxlike._compat import setting
 from coaxlike.core.agent import Agent
 from coaxlike.core.component import Component
 from coaxlike.core.graph import walk
@@ -114,7 +115,8 @@ def evaluate(
             return _lane_by_lane(policy, env, plan, _start_in_place, seed)
         if seed is None:
             seed = _unseeded_calls[env] = _unseeded_calls.get(env, -1) + 1
-        if _has_our(policy, "__call__", "act", "batch", "batch_mode"):
+        is_ours = _has_our(policy, "__call__", "act", "batch", "batch_mode")
+        if is_ours and not setting("jax_disable_jit"):
             return _in_one_call(policy, env, plan, seed_words(seed))
         return _lane_by_lane(policy, env, plan, _start_on_copy, seed_words(seed))
 
