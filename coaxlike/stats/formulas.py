@@ -46,7 +46,7 @@ def shortfall(tasks: Samples, goal: float) -> np.ndarray:
 
 def share_above(tasks: Samples, thresholds: np.ndarray) -> np.ndarray:
     """The axes of the thresholds come first."""
-    return sum(np.less.outer(thresholds, runs).mean(-1) for runs in tasks) / np.float64(len(tasks))
+    return np.mean([np.less.outer(thresholds, runs).mean(-1) for runs in tasks], axis=0)
 
 
 def share_of_wins(both: Samples) -> np.ndarray:

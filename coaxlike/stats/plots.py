@@ -103,9 +103,7 @@ def plot_profiles(
         x = np.unique(as_thresholds(thresholds))
     formula = partial(share_above, thresholds=x)
     profiles = {method: resample(formula, tasks.values()) for method, tasks in methods.items()}
-    ax = new_axes() if ax is None else ax
-    for method, profile in profiles.items():
-        _draw(ax, x, profile, method, steps=thresholds is None)
+    ax = _draw(ax, dict.fromkeys(methods, x), profiles, steps=thresholds is None)
     ax.set(xlabel="score", ylabel="share of runs that score more", ylim=(-0.03, 1.03))
     _caption(ax, resample.caption(profiles.values()))
     return ax
@@ -147,9 +145,7 @@ def plot_curves(
     if len(set(clocks.values())) > 1:
         raise ValueError(f"all methods or none must have the metric env_steps, got {clocks}")
     estimates = {key: resample(formula, curves.tasks.values()) for key, curves in methods.items()}
-    ax = new_axes() if ax is None else ax
-    for method, estimate in estimates.items():
-        _draw(ax, methods[method].steps, estimate, method)
+    ax = _draw(ax, {key: curves.steps for key, curves in methods.items()}, estimates)
     ylabel = f"{title_of(name_of(statistic))} of {name.replace('_', ' ')}"
     label_curves(ax, clocks.popitem()[1], _as_text(ylabel))
     _caption(ax, resample.caption(estimates.values()))
@@ -163,9 +159,18 @@ def _thresholds(samples: list[np.ndarray]) -> np.ndarray:
     return np.array([scores[0] - margin, *scores[picks.astype(int)], scores[-1] + margin])
 
 
-def _draw(ax: Any, x: np.ndarray, y: Estimate, method: Hashable, steps: bool = False) -> None:
-    label = None if method is None else _as_text(method)
-    draw_line(ax, x, y.value, (y.low, y.high), label, steps)
+def _draw(
+    ax: Any, xs: dict[Hashable, np.ndarray], ys: dict[Hashable, Estimate], steps: bool = False
+) -> Any:
+    has_room = ax is None and list(ys) != [None]  # for a legend beside the bands
+    if ax is None:
+        ax = new_axes(size=(7.5 if has_room else 6, 3.5))
+    for method, y in ys.items():
+        label = None if method is None else _as_text(method)
+        draw_line(ax, xs[method], y.value, (y.low, y.high), label, steps)
+    if has_room:
+        ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    return ax
 
 
 def _caption(ax: Any, text: str) -> None:

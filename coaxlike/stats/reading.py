@@ -130,7 +130,7 @@ def _histories(runs: Any, name: str, where: str) -> list[History]:
             f"{where} must be a Run, a list of them, or metrics such as "
             f"{{'step': steps, {name!r}: array of shape (steps, runs)}}, got {runs!r:.80}"
         )
-    histories = []
+    histories: list[History] = []
     for run in [runs] if is_run(runs) else runs:
         history = history_of(run, name)
         values, size = as_numbers(history[name], f"{name} of {where}"), len(history["step"])

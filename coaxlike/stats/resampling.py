@@ -110,8 +110,9 @@ class Bootstrap:
                 method="percentile",
                 rng=generator,
             ).confidence_interval
-        value, low, high = (x if np.ndim(x) else float(x) for x in (value, low, high))
-        return Estimate(value, low, high, runs)
+        if np.ndim(value):
+            return Estimate(value, low, high, runs)
+        return Estimate(float(value), float(low), float(high), runs)
 
     def caption(self, estimates: Iterable[Estimate]) -> str:
         runs = describe(*(estimate.runs for estimate in estimates))

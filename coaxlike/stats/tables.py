@@ -6,7 +6,7 @@ from typing import Any
 from coaxlike.ops.arguments import as_count
 from coaxlike.stats import markup
 from coaxlike.stats.formulas import Statistic, formula_for, name_of, title_of
-from coaxlike.stats.reading import Scores, read_methods
+from coaxlike.stats.reading import Scores, listed, read_methods
 from coaxlike.stats.resampling import Bootstrap, Estimate, fitting_format, span
 from coaxlike.typing import HostSeed
 
@@ -25,6 +25,9 @@ class Table(Mapping[Any, dict[str, Estimate]]):
         statistics: Those of :func:`bootstrap`, one for each column.
         per_task: Whether to show each task alone too.
         decimals: The digits after the point. By default, enough to tell the intervals' ends apart.
+
+    Attributes:
+        caption: The line that says what the intervals rest on.
 
     >>> Table({"old": [0, 0, 10, 10], "new": [20, 20, 30, 30]}, ["iqm", "mean"])
     method  runs                IQM               mean
@@ -48,8 +51,8 @@ class Table(Mapping[Any, dict[str, Estimate]]):
     ) -> None:
         resample, methods = Bootstrap(confidence, num_resamples, seed), read_methods(scores)
         spec = None if decimals is None else f"z.{as_count(decimals, 'decimals', 0)}f"
-        chosen = list(statistics) if isinstance(statistics, Iterable) else [statistics]
-        chosen = [statistics] if isinstance(statistics, str) else chosen
+        chosen = listed(statistics)
+        chosen = chosen if isinstance(chosen, list) else [chosen]
         formulas = {name_of(statistic): formula_for(statistic, goal) for statistic in chosen}
         if not chosen or len(formulas) < len(chosen):
             names = [*map(name_of, chosen)]

@@ -142,3 +142,10 @@ def test_a_picture_shows_the_names_as_text(plot, tmp_path):
         plot(dict.fromkeys(AWKWARD, run), num_resamples=2).figure.savefig(tmp_path / "plot.svg")
     texts = {(element.text or "").strip() for element in ET.parse(tmp_path / "plot.svg").iter()}
     assert texts >= set(AWKWARD)
+
+
+def test_a_lone_method_gets_no_legend_and_given_axes_are_drawn_on():
+    ax = stats.plot_profiles([1, 2], num_resamples=2)
+    assert ax.get_legend() is None
+    assert stats.plot_profiles({"b": [3, 4]}, [2, 0], ax=ax, num_resamples=2) is ax
+    assert ax.lines[1].get_xydata().tolist() == [[0, 1], [2, 1]]
