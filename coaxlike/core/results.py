@@ -11,7 +11,7 @@ from jax.tree_util import PyTreeDef
 from coaxlike.typing import PyTree
 
 _LARGEST = 8192  # elements. Beyond this, the copy costs more than a transfer of its own.
-_IN_WORDS = np.float32, np.int32, np.uint32, np.bool_
+_IN_WORDS = tuple(map(np.dtype, (np.float32, np.int32, np.uint32, bool)))
 
 
 class Results(NamedTuple):
@@ -37,17 +37,17 @@ class _Bundle:
 
 def bundled(tree: PyTree) -> _Bundle:
     """Inside the call: a tree, in the form that :func:`fetched` takes."""
-    leaves, structure = jax.tree.flatten(tree)
-    forms: list[Any] = []
-    parts: list[jax.Array] = []
-    rest = []
-    for x in map(jnp.asarray, leaves):
-        if x.size <= _LARGEST and x.dtype in _IN_WORDS:
-            forms.append((x.shape, x.dtype, 4 * sum(part.size for part in parts)))
-            parts.append((x.astype(np.uint32) if x.dtype == bool else x.view(np.uint32)).ravel())
-        else:
-            forms.append(None)
-            rest.append(x)
+    leaves, structure = jax.tree.flatten(jax.tree.map(jnp.asarray, tree))
+    forms: list[Any] = [None] * len(leaves)
+    parts, offset = [], 0
+    for dtype in _IN_WORDS:  # joined first, since each conversion is a kernel to compile
+        chosen = [i for i, x in enumerate(leaves) if x.dtype == dtype and x.size <= _LARGEST]
+        for i in chosen:
+            forms[i], offset = (leaves[i].shape, dtype, offset), offset + 4 * leaves[i].size
+        if chosen:
+            joined = jnp.concatenate([leaves[i].ravel() for i in chosen])
+            parts.append(joined.astype(np.uint32) if dtype.kind == "b" else joined.view(np.uint32))
+    rest = [x for x, form in zip(leaves, forms, strict=True) if form is None]
     return _Bundle(jnp.concatenate(parts) if parts else None, rest, _Plan(structure, tuple(forms)))
 
 

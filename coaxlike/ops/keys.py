@@ -7,8 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from coaxlike._base.jit import seldom_run
 from coaxlike._compat import encrypt
 from coaxlike.typing import Array, Key, Seed
+
+_encrypt = seldom_run(encrypt)
 
 
 def is_key(x: object) -> bool:
@@ -50,7 +53,7 @@ def seed_words(seed: Seed) -> Array:
 def derive(words: Array, purpose: str) -> jax.Array:
     """Two words unrelated to the given ones, and to those for any other purpose."""
     salt = zlib.crc32(purpose.encode())
-    return encrypt(one_stream(words), np.array([salt, 2**32 - 1 - salt], np.uint32))
+    return _encrypt(one_stream(words), np.array([salt, 2**32 - 1 - salt], np.uint32))
 
 
 def one_stream(words: Array) -> Array:

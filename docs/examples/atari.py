@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import optax
 
 import coaxlike
-from coaxlike import ops
+from coaxlike import ops, training
 
 
 def main(argv=None):
@@ -63,5 +63,5 @@ def main(argv=None):
 
 
 if __name__ == "__main__":
-    coaxlike.training.cache_compilations()
+    training.cache_compilations()
     main()
