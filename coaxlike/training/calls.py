@@ -37,9 +37,10 @@ def call(agent: Agent, function: Callable[..., Any], *args: PyTree) -> PyTree:
         raise TypeError(f"agent must be a coaxlike.Agent, got {type(agent).__name__}")
     if not is_eager():
         return function(agent, *args)
-    return _call(agent, Body(function), args).for_host
+    return _call(agent, Body(function), args).for_host[0]
 
 
 @partial(donating, static=["body"])
 def _call(agent: Agent, body: Body, args: tuple[PyTree, ...]) -> Results:
-    return Results(body.function(agent, *args))
+    # With something to fetch, the call returns only when it has read its arguments.
+    return Results((body.function(agent, *args), True))
