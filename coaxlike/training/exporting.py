@@ -83,7 +83,7 @@ def export_policy(
         actor, (S, *past) = make_actor(seed), jax.tree.map(lambda x: x[None], row)
         if past:
             memory, (starts, carry) = actor.memory, past
-            memory.carry = jax.tree.structure(memory.carry).unflatten(carry)
+            memory.carry = jax.tree.unflatten(jax.tree.structure(memory.carry), carry)
             result = actor.act(S, starts), tuple(jax.tree.leaves(memory.carry))
         else:
             result = actor.act(S, None)

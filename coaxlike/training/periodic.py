@@ -135,7 +135,7 @@ def learned_part(agent: Agent) -> Agent:
 def _chosen(is_better: np.ndarray, new: Agent, old: Agent) -> Agent:
     """By leaves, since a callback may have replaced a static attribute in between."""
     leaves, structure = jax.tree.flatten(new)
-    return structure.unflatten(_by_lane(is_better, leaves, jax.tree.leaves(old)))
+    return jax.tree.unflatten(structure, _by_lane(is_better, leaves, jax.tree.leaves(old)))
 
 
 @jax.jit

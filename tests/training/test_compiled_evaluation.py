@@ -179,7 +179,7 @@ def test_under_jit_and_vmap_draws_follow_the_seed_and_respect_the_mask(env):
 def test_a_function_is_traced_in_a_step_on_several_devices():
     def step(agent, t):
         def act(S):
-            return agent.pi.act(agent.observations.normalize(S), greedy=True)[0]
+            return agent.pi.batch_mode(agent.observations.normalize(S))
 
         return agent, {"score": evaluate(act, agent.env, 2)}
 
@@ -187,6 +187,7 @@ def test_a_function_is_traced_in_a_step_on_several_devices():
     normalizer = normalizer_for(env)
     normalizer.axis_name = "d"
     agent = cl.Agent(env=env, pi=with_threshold(0, normalizer), observations=normalizer)
+    agent.pi.epsilon = 0.1
     mesh = jax.sharding.Mesh(jax.devices("cpu")[:2], "d")
     assert run(step, agent, 1, mesh=mesh).metrics["score"].tolist() == [2]
     assert evaluate(agent.pi, agent.env, 6, max_episode_steps=5).tolist() == [1] * 6
