@@ -66,7 +66,7 @@ def _has_static_length(loop):
 def accelerator_forms():
     """In this block, ``platform_dependent`` takes its default.
 
-    JAX would reuse what it has traced of a jitted function, so use shapes that nothing else does.
+    JAX would reuse what it has traced of a jitted function, so call the function inside it.
     The list that it yields gets the name of each form that is taken.
     """
     taken = []

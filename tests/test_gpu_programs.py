@@ -13,7 +13,7 @@ from coaxlike import Agent, envs, ops
 from coaxlike.core.graph import leaves_of, walk
 from coaxlike.core.programs import Constants
 from coaxlike.learners import guard
-from coaxlike.ops import sampling, timelines
+from coaxlike.ops import sampling, selection, timelines
 from coaxlike.proba_dists import EmpiricalQuantileDist
 from coaxlike.training import chunks
 from tests.examples import FOLDER, load_example
@@ -166,18 +166,26 @@ def test_sums_by_doubling_are_the_sums_in_turn_and_keep_nan_in_its_episode(size)
     np.testing.assert_allclose(found, expected, rtol=1e-5)
 
 
-def test_lots_that_are_always_drawn_and_quantiles_that_are_always_sorted_change_nothing():
-    values = np.random.default_rng(0).normal(size=(7, 2, 3)).astype(np.float32)
-
-    def both():
-        chosen = jax.nn.one_hot(ops.argmax(KEY, values.mean(axis=-1)), 2)
-        return mix(values, chosen)
-
-    on_cpu = jax.jit(both)()
-    with jax.checking_leaks(), accelerator_forms() as taken:  # a setting that has its own traces
-        found = jax.jit(lambda: both())()
-    assert {"draw_lots", "_mixture_quantiles"} <= set(taken)
+def assert_same_in_both_forms(function, form, inputs):
+    on_cpu = jax.lax.map(function, inputs)
+    with accelerator_forms() as taken:
+        found = jax.lax.map(lambda x: function(x), inputs)
+    assert form in taken
     jax.tree.map(np.testing.assert_array_equal, found, on_cpu)
+
+
+def test_lots_that_are_always_drawn_change_nothing():
+    def argmax(x):
+        return selection._draw_extreme.__wrapped__(KEY, x, 1, jnp.max)
+
+    untied, tied = [[1, 3, 2], [np.nan, 0, 0]], [[2, 0, 2], [1, 1, 1]]
+    assert_same_in_both_forms(argmax, "draw_lots", np.float32([untied, tied]))
+
+
+def test_quantiles_that_are_always_sorted_change_nothing():
+    values = np.random.default_rng(0).normal(size=(2, 2, 3)).astype(np.float32)
+    weights = np.float32([[[0, 1], [1, 0]], [[0, 1], [0.5, 0.5]]])
+    assert_same_in_both_forms(lambda w: mix(values, w), "_mixture_quantiles", weights)
 
 
 def test_both_forms_of_the_guard_skip_the_same_steps():
