@@ -21,7 +21,7 @@ _UNSET = "JAX_COMPILATION_CACHE_DIR", "PYTHONDONTWRITEBYTECODE"
 _SET = {"MUJOCO_GL": "disable"}
 _PLATFORMS = {
     "cpu": {"JAX_PLATFORMS": "cpu"},
-    # Named, a GPU that fails to start is an error. The programs of a row share its memory.
+    # The programs of a row share the card's memory.
     "cuda": {"JAX_PLATFORMS": "cuda,cpu", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
 }
 

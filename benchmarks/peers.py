@@ -11,7 +11,7 @@ REQUIREMENTS = Path(__file__).parent / "requirements"
 
 _DESCRIBE_GPU = """
 import importlib.metadata, re, jax
-kind = jax.devices()[0].device_kind
+kind = jax.devices("cuda")[0].device_kind
 names = " ".join(package.name for package in importlib.metadata.distributions())
 cuda = re.search(r"jax.(cuda[0-9]+).plugin", names)[1]
 print(f"{kind}\\njax[{cuda}]=={jax.__version__}")

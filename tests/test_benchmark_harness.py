@@ -66,9 +66,10 @@ def test_a_gpu_row_runs_small_on_a_cpu_with_every_program():
         }
 
 
-def test_a_python_with_no_gpu_is_refused_by_name():
-    with pytest.raises(RuntimeError, match=r"false cannot use an NVIDIA GPU.*--small"):
-        peers.gpu_of("false")
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="there is a GPU")
+def test_with_no_gpu_its_rows_do_not_fall_back_to_the_cpu():
+    with pytest.raises(RuntimeError, match=r"(?s)cannot use an NVIDIA GPU.*--small.*backend"):
+        peers.gpu_of(sys.executable)
 
 
 def test_nested_compiles_count_once():

@@ -74,7 +74,7 @@ def _split(key: jax.Array, shape: Sequence[int]) -> jax.Array:
     )
 
 
-def _fold_in(key: jax.Array, data: jax.Array) -> jax.Array:
+def _fold_in(key: jax.Array, data: jax.Array | int) -> jax.Array:
     return jax.lax.platform_dependent(
         key,
         jnp.uint32(data),

@@ -73,7 +73,7 @@ def _sum_by_doubling(terms: jax.Array, decays: jax.Array) -> jax.Array:
     if jax.export.is_symbolic_dim(size) or size < 2:
         return _sum_in_turn(terms, decays)
 
-    def double(both: jax.Array, stride: jax.Array) -> tuple[jax.Array, None]:
+    def double(both: jax.Array, stride: Array) -> tuple[jax.Array, None]:
         # The last row's decay is 0, so nothing comes round from the first.
         later = jax.lax.dynamic_slice_in_dim(jax.lax.concatenate([both, both], 1), stride, size, 1)
         sums, decays = both
