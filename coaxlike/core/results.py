@@ -1,0 +1,70 @@
+"""Brings the small results of an eager call to NumPy in one transfer, as a vector of words."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import PyTreeDef
+
+from coaxlike.typing import PyTree
+
+_LARGEST = 8192  # elements. Beyond this, the copy costs more than a transfer of its own.
+_IN_WORDS = tuple(map(np.dtype, (np.float32, np.int32, np.uint32, bool)))
+
+
+class Results(NamedTuple):
+    """What a compiled method may return, so that the small arrays ``for_host`` come as NumPy's."""
+
+    for_host: PyTree
+    rest: PyTree = None
+
+
+class _Plan(NamedTuple):
+    structure: PyTreeDef
+    # For each leaf that is in the vector: its shape, its dtype and its offset in bytes.
+    forms: tuple[tuple[tuple[int, ...], np.dtype, int] | None, ...]
+
+
+@partial(jax.tree_util.register_dataclass, data_fields=["words", "rest"], meta_fields=["plan"])
+class _Bundle:
+    __slots__ = ("plan", "rest", "words")
+
+    def __init__(self, words: Any, rest: list[Any], plan: _Plan) -> None:
+        self.words, self.rest, self.plan = words, rest, plan
+
+
+def bundled(tree: PyTree) -> _Bundle:
+    """Inside the call: a tree, in the form that :func:`fetched` takes."""
+    leaves, structure = jax.tree.flatten(jax.tree.map(jnp.asarray, tree))
+    forms: list[Any] = [None] * len(leaves)
+    parts, offset = [], 0
+    for dtype in _IN_WORDS:  # joined first, since each conversion is a kernel to compile
+        chosen = [i for i, x in enumerate(leaves) if x.dtype == dtype and x.size <= _LARGEST]
+        for i in chosen:
+            forms[i], offset = (leaves[i].shape, dtype, offset), offset + 4 * leaves[i].size
+        if chosen:
+            joined = jnp.concatenate([leaves[i].ravel() for i in chosen])
+            parts.append(joined.astype(np.uint32) if dtype.kind == "b" else joined.view(np.uint32))
+    rest = [x for x, form in zip(leaves, forms, strict=True) if form is None]
+    return _Bundle(jnp.concatenate(parts) if parts else None, rest, _Plan(structure, tuple(forms)))
+
+
+def fetched(bundle: _Bundle) -> PyTree:
+    """Outside the call: the tree again."""
+    words, rest = np.asarray(bundle.words), iter(bundle.rest)
+    leaves: list[Any] = []
+    for form in bundle.plan.forms:
+        if form is None:
+            x = next(rest)
+            leaves.append(np.asarray(x) if x.size <= _LARGEST and _is_numbers(x) else x)
+        elif form[1].kind == "b":
+            leaves.append(np.ndarray(form[0], np.uint32, words, form[2]).astype(bool))
+        else:
+            leaves.append(np.ndarray(form[0], form[1], words, form[2]))
+    return bundle.plan.structure.unflatten(leaves)
+
+
+def _is_numbers(x: jax.Array) -> bool:
+    return jnp.issubdtype(x.dtype, jnp.number)  # and not random keys
