@@ -35,7 +35,7 @@ class CompiledSteps(Steps):
     def __init__(self, step: Step, agent: Agent, sweep_axes: int, mesh: Mesh | None) -> None:
         super().__init__(step, agent)
         self._sweep_axes, self._mesh = sweep_axes, mesh
-        self._planner: Planner | None = None
+        self._planner = Planner(1)
 
     def take(self, stop: int) -> Chunk:
         graph, nodes = walk([self.agent])
@@ -80,7 +80,9 @@ class CompiledSteps(Steps):
         start = self.t
         if not _has_accelerator():  # a CPU would gain less than a second program costs
             return [Piece(None, start, stop)]
-        planner = self._planner = self._planner or Planner(stop - start)
+        if stop - start > self._planner.chunk_size:
+            self._planner = Planner(stop - start)
+        planner = self._planner
         if self._mesh is not None and not self._sweep_axes:  # conditions may differ by device
             return planner.pieces(start, np.zeros((stop - start, 0), bool), [])
         with jax.set_mesh(None):

@@ -124,6 +124,13 @@ def test_a_second_run_of_an_odd_length_compiles_nothing():
     assert compilations() == 0 and agent.total == sum(range(3, 18))
 
 
+def test_a_chunk_may_be_longer_than_those_before_it():
+    steps = chunks.CompiledSteps(count, Agent(total=jnp.zeros((), jnp.int32)), 0, None)
+    for stop in 2, 9, 12:
+        steps.take(stop)
+    assert steps.agent.total == sum(range(3, 12))
+
+
 def test_a_side_effect_happens_once_a_step():
     seen = []
 
