@@ -16,7 +16,7 @@ from coaxlike._base.public import is_published
 from coaxlike._compat import setting
 from coaxlike.core.agent import Agent
 from coaxlike.core.component import Component
-from coaxlike.core.graph import walk
+from coaxlike.core.graph import walk, write_back
 from coaxlike.core.programs import Constants, cached_program
 from coaxlike.envs import VectorEnv, from_gymnasium
 from coaxlike.envs.gymnasium_env import GymnasiumEnv, checked_seed, scrambled
@@ -112,13 +112,13 @@ def evaluate(
             verdicts.enforce()
             return returns
         if not _is_in_jax(env):
-            return _lane_by_lane(policy, env, plan, _start_in_place, seed)
+            return _lane_by_lane(policy, env, plan, _playing, seed)
         if seed is None:
             seed = _unseeded_calls[env] = _unseeded_calls.get(env, -1) + 1
         is_ours = _has_our(policy, "__call__", "act", "batch", "batch_mode")
         if is_ours and not setting("jax_disable_jit"):
             return _in_one_call(policy, env, plan, seed_words(seed))
-        return _lane_by_lane(policy, env, plan, _start_on_copy, seed_words(seed))
+        return _lane_by_lane(policy, env, plan, _playing_and_undoing, seed_words(seed))
 
 
 @contextmanager
@@ -170,24 +170,37 @@ def _lanes(policy: object, env: VectorEnv) -> tuple[int, ...]:
     return first or second
 
 
-def _start_on_copy(policy: Any, env: VectorEnv, plan: _Plan, seed: Array) -> tuple[Actor, Any]:
-    env = twin_of(env)
+def _start_in_jax(policy: Any, env: VectorEnv, plan: _Plan, seed: Array) -> Actor:
     for stream in [] if plan.has_seed else streams_of(env)[:1]:
         seed = derive(stream._key ^ seed, "evaluation")
     env.reset(seed)
-    return Actor(policy, env.num_envs, plan.greedy, plan.normalize, seed), env
+    return Actor(policy, env.num_envs, plan.greedy, plan.normalize, seed)
 
 
-def _start_in_place(policy: Any, env: VectorEnv, plan: _Plan, seed: Seed) -> tuple[Actor, Any]:
+def _playing_and_undoing(policy: Any, env: VectorEnv, plan: _Plan, seed: Array) -> Array:
+    """Not on a copy, since a function may close over the environment, as for its ``starts``."""
+    before = [(node, dict(vars(node)), dict(node._traced)) for node in walk([env])[1]]
+    try:
+        actor = _start_in_jax(policy, env, plan, seed)
+        return play_on_host(actor, env, plan.num_episodes, plan.limit)
+    finally:
+        for node, static, traced in before:
+            for name, value in static.items():
+                setattr(node, name, value)
+            write_back([node], {(0, name): value for name, value in traced.items()})
+
+
+def _playing(policy: Any, env: VectorEnv, plan: _Plan, seed: Seed) -> Array:
     if isinstance(env, GymnasiumEnv) and env.num_envs > 1 and seed is not None:
         seed = scrambled(checked_seed(seed) or 0)
     env.reset(seed)
     words = None if seed is None else seed_words(seed)
-    return Actor(policy, env.num_envs, plan.greedy, plan.normalize, words), env
+    actor = Actor(policy, env.num_envs, plan.greedy, plan.normalize, words)
+    return play_on_host(actor, env, plan.num_episodes, plan.limit)
 
 
 def _lane_by_lane(
-    policy: Any, env: VectorEnv, plan: _Plan, start: Callable[..., tuple[Actor, Any]], seed: Seed
+    policy: Any, env: VectorEnv, plan: _Plan, play: Callable[..., Array], seed: Seed
 ) -> np.ndarray:
     returns = np.empty((*_lanes(policy, env), plan.num_episodes))
     for lane in np.ndindex(returns.shape[:-1]):
@@ -195,7 +208,7 @@ def _lane_by_lane(
             jax.tree.map(itemgetter(lane), Agent(part=x)).part if lanes_of(x) else x
             for x in (policy, env)
         ]
-        returns[lane] = play_on_host(*start(*pair, plan, seed), plan.num_episodes, plan.limit)
+        returns[lane] = play(*pair, plan, seed)
     return returns
 
 
@@ -204,10 +217,10 @@ def _all_lanes(policy: Any, env: VectorEnv, plan: _Plan, seed: Array, failure: F
     parts = {"policy": policy, "env": env}
 
     def play(swept: Agent) -> Any:
-        pair = [getattr(swept, name, part) for name, part in parts.items()]
+        twin = twin_of(getattr(swept, "env", env))
         with collect_checks(failure) as verdicts:
-            started = _start_on_copy(pair[0], pair[1], plan, seed)
-            return play_traced(*started, plan.num_episodes, plan.limit), verdicts
+            actor = _start_in_jax(getattr(swept, "policy", policy), twin, plan, seed)
+            return play_traced(actor, twin, plan.num_episodes, plan.limit), verdicts
 
     for _ in _lanes(policy, env):
         play = jax.vmap(play)

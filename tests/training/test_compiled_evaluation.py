@@ -227,3 +227,17 @@ def test_with_jit_disabled_it_is_a_python_loop(env, monkeypatch):
 def test_under_a_transform_gymnasium_is_refused():
     with pytest.raises(TraceError, match=r"coaxlike\.envs\.make"):
         jax.jit(lambda: evaluate(always_one, "CartPole-v1"))()
+
+
+def test_a_function_that_closes_over_the_environment_sees_it_move():
+    env = coaxlike.envs.make("CartPole-v1", seed=0, max_episode_steps=3)
+    env.step([1])
+    before, seen = np.asarray(env.observation), []
+
+    def policy(S):
+        seen.append(bool(env.starts[0]))
+        return [0]
+
+    assert coaxlike.training.evaluate(policy, env, 2, seed=5).tolist() == [3, 3]
+    assert seen == [True, False, False] * 2
+    assert (env.observation == before).all() and env.random_seed == 0 and not env.starts[0]
