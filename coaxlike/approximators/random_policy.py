@@ -1,21 +1,22 @@
-"""The policy that ignores what it sees."""
+"""The policy that ignores what it sees, but for a mask."""
 
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnasium.spaces import Box, Space
+from gymnasium.spaces import Box, MultiDiscrete, Space
 
 from coaxlike._base.checks import is_traced
 from coaxlike.approximators.heads import first_row
 from coaxlike.core.methods import compiled
 from coaxlike.core.seeding import Seeded
+from coaxlike.envs.masks import has_mask, mask_in
 from coaxlike.ops import draws
 from coaxlike.ops.batching import common_size
 from coaxlike.ops.spaces import check_space, map_space, space_of
 from coaxlike.proba_dists import ProbaDist
-from coaxlike.typing import Action, Batch, HasSpaces, Key, Observation, PyTree, Seed
+from coaxlike.typing import Action, Array, Batch, HasSpaces, Key, Observation, PyTree, Seed
 
 _FLAT_LOGVAR = 15.0
 
@@ -24,7 +25,8 @@ class RandomPolicy(Seeded):
     """Draws actions uniformly, from a stream of its own.
 
     As in Gymnasium, a dimension of a ``Box`` with one finite bound is drawn from an exponential
-    distribution, and one with none from a normal distribution.
+    distribution, and one with none from a normal distribution. If the observation holds an
+    :class:`~coaxlike.envs.ActionMask`, it draws among the actions that this allows.
 
     Args:
         env: Anything with an ``action_space``.
@@ -36,14 +38,20 @@ class RandomPolicy(Seeded):
     (True, -1.386)
     """
 
+    _masked_space: Space | None = None  # the observation space, if it holds a mask
+
     def __init__(self, env: HasSpaces, random_seed: Seed = None) -> None:
         self.action_space = space_of(env, "action")
         check_space(self.action_space)
+        space = getattr(env, "single_observation_space", getattr(env, "observation_space", None))
+        if isinstance(space, Space) and has_mask(space, self.action_space):
+            self._masked_space = space
         self._seed(random_seed, "random policy")
 
     def __call__(self, s: Observation, return_logp: bool = False) -> Any:
         """Draw one action. With ``return_logp``, give its log-probability or log-density too."""
-        A, logP = self._draw(1)
+        mask = self._mask(s, 0)
+        A, logP = self._draw(1) if mask is None else self._draw_allowed(mask[None])
         a = first_row(A)
         a = a if is_traced(a) else map_space(_as_member, self.action_space, a)
         return (a, first_row(logP)) if return_logp else a
@@ -54,11 +62,22 @@ class RandomPolicy(Seeded):
 
     def dist_params(self, s: Observation) -> PyTree:
         """Parameters of a flat distribution: logits of zero, or a very wide normal."""
+        if (mask := self._mask(s, 0)) is not None:
+            return first_row(_allowing(self.action_space, mask[None]))
         return map_space(_flat_params, self.action_space)
 
     def act(self, S: Batch) -> tuple[Batch, jax.Array]:
         """Draw an action for each of a batch of observations. Gives ``(A, logP)``."""
-        return self._draw(common_size(jax.tree.leaves(S)))
+        size, mask = common_size(jax.tree.leaves(S)), self._mask(S, 1)
+        return self._draw(size) if mask is None else self._draw_allowed(mask)
+
+    def _mask(self, S: Batch, batch_axes: int) -> Array | None:
+        return None if self._masked_space is None else mask_in(self._masked_space, S, batch_axes)
+
+    @compiled
+    def _draw_allowed(self, mask: Array) -> tuple[Batch, jax.Array]:
+        params = _allowing(self.action_space, mask)
+        return ProbaDist(self.action_space)._draw(params, self._next_key())
 
     @compiled(static=["size"])
     def _draw(self, size: int) -> tuple[Batch, jax.Array]:
@@ -70,6 +89,15 @@ class RandomPolicy(Seeded):
             return A
 
         return map_space(draw, self.action_space), sum(logPs, jnp.zeros(size))
+
+
+def _allowing(space: Space, mask: Array) -> PyTree:
+    """The parameters of a flat distribution over the actions that a batch of masks allows."""
+    logits = jnp.where(mask, 0.0, -jnp.inf)
+    if not isinstance(space, MultiDiscrete):
+        return {"logits": logits}
+    logits = logits.reshape(len(logits), space.nvec.size, -1)
+    return [{"logits": logits[:, i, :n]} for i, n in enumerate(space.nvec.ravel())]
 
 
 def _uniform(space: Space, key: Key, size: int) -> tuple[Batch, jax.Array]:

@@ -19,7 +19,7 @@ from coaxlike.typing import Array, ArrayLike, Batch, Seed
 class VectorEnv(Component, ABC):
     """A batch of environments that start a new episode whenever one ends.
 
-    Get one from :func:`make`, :func:`from_gymnasium` or :func:`from_gymnax`. It is ready to step.
+    Get one from :func:`make`, :func:`from_gymnasium` or a suite's adapter. It is ready to step.
 
     Attributes:
         observation_space: The observation space of one environment.
@@ -65,6 +65,21 @@ class VectorEnv(Component, ABC):
             A: The actions, of shape ``(num_envs, *action_space.shape)``, and nested as the space
                 is. Those of a Box are not clipped here.
         """
+
+    def step_with_info(self, A: Batch) -> tuple[Outcome, dict[str, Any]]:
+        """As :meth:`step`, and also give the environments' info: a dict of batches.
+
+        Where an episode ends, the info is that of its final step. Gymnasium's has the form that
+        its vector environments give: a key that any row has is there, and ``info["_key"]`` says
+        which rows have it.
+
+        >>> from coaxlike.envs import from_gymnasium
+        >>> env = from_gymnasium("FrozenLakeNonSlippery-v0", num_envs=2)
+        >>> outcome, info = env.step_with_info([1, 2])
+        >>> info["prob"].tolist()
+        [1.0, 1.0]
+        """
+        return self.step(A), {}
 
     @abstractmethod
     def reset(self, seed: Seed = None) -> Batch:

@@ -12,6 +12,7 @@ from coaxlike.envs.dynamics import Dynamics
 from coaxlike.envs.frozen_lake import FrozenLake
 from coaxlike.envs.jax_env import JaxEnv
 from coaxlike.envs.memory_tasks import CartPoleNoVelocity, MemoryChain
+from coaxlike.envs.recognition import advice
 from coaxlike.ops.arguments import is_integer
 from coaxlike.typing import Seed
 
@@ -34,6 +35,7 @@ def make(
     *,
     seed: Seed = None,
     max_episode_steps: int | None = None,
+    reset_ratio: int = 1,
     **options: Any,
 ) -> VectorEnv:
     """A batch of JAX environments, which steps eagerly and also under any JAX transform.
@@ -64,6 +66,10 @@ def make(
         num_envs: The number of environments.
         seed: An integer or a JAX key, which may be traced.
         max_episode_steps: Replaces the time limit. As in Gymnasium, -1 removes it.
+        reset_ratio: Compiled code computes its resets whether an episode ends or not: in each
+            step, one for every so many environments. Above 1 they go into a pool of starts, which
+            is for a costly ``reset``. Keep it below the mean length of an episode, or some
+            environments will begin from the same start twice.
         **options: The options of an id. ``g``, ``goal_velocity`` and ``success_rate`` may be
             traced.
 
@@ -75,8 +81,8 @@ def make(
         dynamics, limit = _look_up(env, options)
     elif not isinstance(env, Dynamics):
         raise TypeError(
-            f"env must be an id or an instance of a subclass of Dynamics, got {env!r}. For other "
-            "environments use coaxlike.envs.from_gymnasium or coaxlike.envs.from_gymnax."
+            f"env must be an id or an instance of a subclass of Dynamics, got {env!r}."
+            + (advice(env) or " For others use coaxlike.envs.from_gymnasium or a suite's adapter.")
         )
     elif options:
         raise TypeError(f"options go with an id: give {min(options)!r} to {type(env).__name__}")
@@ -85,7 +91,7 @@ def make(
     if max_episode_steps is not None:
         is_unlimited = is_integer(max_episode_steps) and max_episode_steps == -1
         limit = None if is_unlimited else max_episode_steps
-    return JaxEnv(dynamics, num_envs, seed, limit)
+    return JaxEnv(dynamics, num_envs, seed, limit, reset_ratio)
 
 
 def _look_up(name: str, options: dict[str, Any]) -> tuple[Dynamics, int | None]:

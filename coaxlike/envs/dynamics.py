@@ -1,12 +1,13 @@
 """The base class of an environment written in JAX, and the checks on a subclass."""
 
 from abc import ABC, abstractmethod
-from functools import partial
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnasium.spaces import Space
+from gymnasium.spaces import Dict, Discrete, Space
 from jax.typing import DTypeLike
 
 from coaxlike.core.component import Component
@@ -14,8 +15,26 @@ from coaxlike.ops.spaces import check_space, map_space
 from coaxlike.ops.trees import check_same_shapes
 from coaxlike.typing import Action, ArrayLike, Flag, Key, Observation, PyTree, Scalar
 
-#: ``(state, observation)`` to go on from, then ``s_next``, ``r``, ``terminated`` and ``truncated``.
-Advance = tuple[tuple[PyTree, Observation], Observation, jax.Array, jax.Array, jax.Array]
+Info = dict[str, Any]
+Start = tuple[PyTree, Observation]
+ShortStep = tuple[PyTree, Observation, Scalar, Flag]
+LongStep = tuple[PyTree, Observation, ArrayLike, Flag, Flag, Info]
+
+
+class Move(NamedTuple):
+    """One step, checked and with fixed dtypes. In a game, the reward is that of each player."""
+
+    state: PyTree
+    s_next: Observation
+    reward: jax.Array
+    terminated: jax.Array
+    truncated: jax.Array
+    info: Info
+    onward: Observation | None = None  # to go on from, if the environment has reset itself
+
+    @property
+    def done(self) -> jax.Array:
+        return self.terminated | self.truncated
 
 
 class Dynamics(Component, ABC):
@@ -24,6 +43,10 @@ class Dynamics(Component, ABC):
     A subclass sets the spaces and writes :meth:`reset` and :meth:`step`. The batching, the time
     limit, the resets and the episode statistics are done for it. It is a component, so a constant
     declared as a :class:`~coaxlike.core.Number` can be changed or swept without compiling again.
+
+    In a game of ``n`` players who take turns, the observation is a Dict whose ``"player"``, a
+    ``Discrete(n)``, says who moves next, and the reward has shape ``(n,)``. ``Outcome.R`` is then
+    the reward of the player who moved, and ``info["rewards"]`` that of each.
 
     Attributes:
         observation_space: A Gymnasium space.
@@ -54,26 +77,20 @@ class Dynamics(Component, ABC):
         """Draw the start of an episode: ``(state, observation)``. The state is any pytree."""
 
     @abstractmethod
-    def step(
-        self, key: Key, state: PyTree, action: Action
-    ) -> tuple[PyTree, Observation, Scalar, Flag]:
+    def step(self, key: Key, state: PyTree, action: Action) -> ShortStep | LongStep:
         """Take one action: ``(state, observation, reward, terminated)``.
 
         The state keeps the structure, shapes and dtypes that :meth:`reset` gave it. The reward and
         the flag are scalars. A time limit is not a termination.
+
+        Two more items may follow, ``truncated`` and ``info``: whether the environment itself cuts
+        the episode short, and a dict of arrays for :meth:`VectorEnv.step_with_info`.
         """
 
-    def _step_and_reset(
-        self, step_key: Key, reset_key: Key, state: PyTree, action: Action, is_last: Flag
-    ) -> Advance:
-        """Gives ``(state, observation)`` to go on from, then ``s_next``, ``r`` and the flags."""
-        state, s_next, r, terminated = conform(self, state, self.step(step_key, state, action))
-        onward = jax.tree.map(
-            partial(jnp.where, terminated | is_last),
-            checked_reset(self, reset_key),
-            (state, s_next),
-        )
-        return onward, s_next, r, terminated, jnp.asarray(is_last)
+    def _move(self, key: Key, state: PyTree, action: Action, is_last: Flag) -> Move:
+        """Take a step. ``is_last`` says whether it reaches the time limit."""
+        own = jax.tree.map(lambda x: x, state)  # some suites write to the dicts in their state
+        return checked_move(self, state, self.step(key, own, action), is_last)
 
 
 def checked_reset(dynamics: Dynamics, key: Key) -> tuple[PyTree, Observation]:
@@ -85,45 +102,64 @@ def checked_reset(dynamics: Dynamics, key: Key) -> tuple[PyTree, Observation]:
     return state, _as_observation(where, dynamics.observation_space, result[1])
 
 
-def conform(
-    dynamics: Dynamics, state: PyTree, result: tuple
-) -> tuple[PyTree, Observation, jax.Array, jax.Array]:
+def checked_move(dynamics: Dynamics, state: PyTree, result: tuple, is_last: Flag) -> Move:
     """Check what ``step`` returned for a state, and give it fixed dtypes."""
-    where = f"{type(dynamics).__name__}.step"
-    _check_items(where, result, "state, observation, reward, terminated")
-    new, observation, reward, terminated = result
+    where, items = f"{type(dynamics).__name__}.step", "state, observation, reward, terminated"
+    _check_items(where, result, items, f"{items}, truncated, info")
+    new, observation, reward, terminated, *more = result
     name = f"the state from {where} must be like that from reset: state"
     check_same_shapes(name, state, new)
-    return (
-        jax.tree.map_with_path(
-            lambda path, x, old: _cast(name + jax.tree_util.keystr(path), x, old.dtype), new, state
-        ),
-        _as_observation(where, dynamics.observation_space, observation),
-        _cast(f"the reward from {where}", reward, jnp.float32, ()),
-        _cast(f"terminated from {where}", terminated, bool, ()),
+    new = jax.tree.map_with_path(
+        lambda path, x, old: _cast(name + jax.tree_util.keystr(path), x, old.dtype), new, state
     )
+    observation = _as_observation(where, dynamics.observation_space, observation)
+    shape = _reward_shape(dynamics.observation_space, reward)
+    reward = _cast(f"the reward from {where}", reward, jnp.float32, shape)
+    terminated = _cast(f"terminated from {where}", terminated, bool, ())
+    if not more:
+        return Move(new, observation, reward, terminated, jnp.asarray(is_last), {})
+    truncated = _cast(f"truncated from {where}", more[0], bool, ()) | (is_last & ~terminated)
+    return Move(new, observation, reward, terminated, truncated, _as_info(where, more[1]))
 
 
-def check_dynamics(dynamics: Dynamics) -> None:
-    """Raise if a space, ``reset`` or ``step`` is not as it must be. Nothing is computed."""
+def check_dynamics(dynamics: Dynamics) -> Move:
+    """Raise if a space, ``reset`` or ``step`` is not as it must be. Gives the shapes of a step."""
     for name in "observation_space", "action_space":
         if not hasattr(dynamics, name):
             raise TypeError(f"{type(dynamics).__name__} must set {name} to a Gymnasium space")
         check_space(getattr(dynamics, name))
 
-    def first_step() -> PyTree:
+    def first_step() -> Move:
         key = jax.random.key(0)
         action = map_space(lambda part: jnp.zeros(part.shape, _dtype(part)), dynamics.action_space)
-        return dynamics._step_and_reset(key, key, checked_reset(dynamics, key)[0], action, False)
+        return dynamics._move(key, checked_reset(dynamics, key)[0], action, False)
 
-    jax.eval_shape(first_step)
+    return jax.eval_shape(first_step)
 
 
-def _check_items(where: str, result: tuple, items: str) -> None:
+def _check_items(where: str, result: tuple, *forms: str) -> None:
     is_sequence = isinstance(result, tuple | list)
-    if not is_sequence or len(result) != len(items.split()):
+    if not is_sequence or len(result) not in [len(items.split()) for items in forms]:
         got = f"{len(result)} items" if is_sequence else "no tuple"
-        raise TypeError(f"{where} must return ({items}), got {got}")
+        others = "".join(f". It may also return ({items})" for items in forms[1:])
+        raise TypeError(f"{where} must return ({forms[0]}), got {got}{others}")
+
+
+def _reward_shape(space: Space, reward: ArrayLike) -> tuple[int, ...]:
+    """A scalar, unless the observation says whose turn it is and the reward is not one."""
+    player = space.spaces.get("player") if isinstance(space, Dict) else None
+    is_scalar = not isinstance(reward, list | tuple) and not getattr(reward, "ndim", 0)
+    if is_scalar or not isinstance(player, Discrete) or player.start != 0:
+        return ()
+    return (int(player.n),)
+
+
+def _as_info(where: str, info: Info) -> Info:
+    if not isinstance(info, Mapping):
+        raise TypeError(f"the info from {where} must be a dict, got {type(info).__name__}")
+    return jax.tree.map_with_path(
+        lambda path, x: _cast(f"info{jax.tree_util.keystr(path)} from {where}", x, None), dict(info)
+    )
 
 
 def _dtype(space: Space) -> np.dtype:

@@ -8,7 +8,9 @@ import numpy as np
 from coaxlike._base.checks import is_eager, is_traced
 from coaxlike._base.public import stored
 from coaxlike.envs.base import VectorEnv, checked_actions
+from coaxlike.envs.dynamics import Info
 from coaxlike.envs.outcome import Outcome
+from coaxlike.envs.recognition import advice, suite_of
 from coaxlike.envs.runners import Runner, SingleRunner, VectorRunner
 from coaxlike.errors import TraceError
 from coaxlike.ops.arguments import as_count
@@ -42,12 +44,14 @@ def from_gymnasium(
     runner: Runner
     if isinstance(env, str):
         runner = SingleRunner([gymnasium.make(env) for _ in range(size or 1)])
+    elif suite_of(env) == "envpool":  # it passes for an Env
+        raise TypeError(f"env must be a Gymnasium Env, VectorEnv or id.{advice(env)}")
     elif isinstance(env, gymnasium.Env):
         runner = SingleRunner([env])
     elif isinstance(env, gymnasium.vector.VectorEnv):
         runner = VectorRunner(env)
     else:
-        raise TypeError(f"env must be a Gymnasium Env, VectorEnv or id, got {env!r}")
+        raise TypeError(f"env must be a Gymnasium Env, VectorEnv or id, got {env!r}.{advice(env)}")
     if size not in (None, runner.size):
         raise ValueError(
             f"num_envs is {size}, but env holds {runner.size}: only an id can be copied. Pass an "
@@ -60,7 +64,7 @@ def from_gymnasium(
 
 @stored
 class GymnasiumEnv(VectorEnv):
-    """What :func:`from_gymnasium` returns. Stepping changes only the runner, which is static."""
+    """What :func:`from_gymnasium` and :func:`from_envpool` return. Only its static runner moves."""
 
     _on_host = True
 
@@ -86,9 +90,16 @@ class GymnasiumEnv(VectorEnv):
         return self._runner.lengths == 0
 
     def step(self, A: Batch) -> Outcome:
+        return self._step(A, None)
+
+    def step_with_info(self, A: Batch) -> tuple[Outcome, Info]:
+        info: Info = {}
+        return self._step(A, info), info
+
+    def _step(self, A: Batch, info: Info | None) -> Outcome:
         _refuse_trace("step")
         runner = self._runner
-        return runner.step(checked_actions(runner.action_space, A, runner.size, np))
+        return runner.step(checked_actions(runner.action_space, A, runner.size, np), info)
 
     def reset(self, seed: Seed = None) -> Batch:
         _refuse_trace("be reset")

@@ -9,12 +9,13 @@ from gymnasium import spaces
 
 from coaxlike._base.checks import is_traced
 from coaxlike._base.public import stored
-from coaxlike.core.fields import State
 from coaxlike.envs.base import VectorEnv
-from coaxlike.envs.dynamics import Advance, Dynamics, conform
+from coaxlike.envs.dynamics import LongStep, Move, checked_move
 from coaxlike.envs.jax_env import JaxEnv
+from coaxlike.envs.parametrized import Parametrized
+from coaxlike.envs.recognition import advice, suite_of
 from coaxlike.errors import TraceError
-from coaxlike.typing import Action, Flag, Key, Observation, PyTree, Scalar, Seed
+from coaxlike.typing import Action, Flag, Key, Observation, PyTree, Seed
 
 
 def from_gymnax(
@@ -41,18 +42,16 @@ def from_gymnax(
     methods = "reset", "step", "observation_space", "action_space"
     if not all(callable(getattr(env, name, None)) for name in methods):
         raise TypeError(
-            f"env must be a gymnax environment, with the methods {', '.join(methods)}; got {env!r}"
+            f"env must be a gymnax environment, with the methods {', '.join(methods)}; got {env!r}."
+            + advice(env)
         )
     dynamics = Gymnax(env, params)
     return JaxEnv(dynamics, num_envs, seed, dynamics.max_episode_steps)
 
 
 @stored
-class Gymnax(Dynamics):
+class Gymnax(Parametrized):
     """A gymnax environment with its parameters."""
-
-    # Only the parameters that are swept are traced: an environment may use another as a shape.
-    _swept = State()
 
     def __init__(self, env: Any, params: PyTree) -> None:
         self.env = env
@@ -64,43 +63,33 @@ class Gymnax(Dynamics):
         self.action_space = _convert(declared[1], None)
         limit = getattr(params, "max_steps_in_episode", None)
         self.max_episode_steps = None if limit is None or is_traced(limit) else int(limit)
-        leaves, structure = jax.tree.flatten(params)
-        self._swept = {i: leaf for i, leaf in enumerate(leaves) if is_traced(leaf)}
-        self._fixed = jax.tree.unflatten(structure, [0 if is_traced(x) else x for x in leaves])
-
-    @property
-    def params(self) -> PyTree:
-        leaves, structure = jax.tree.flatten(self._fixed)
-        return jax.tree.unflatten(structure, [self._swept.get(i, x) for i, x in enumerate(leaves)])
+        super().__init__(params)
 
     def reset(self, key: Key) -> tuple[PyTree, Observation]:
         observation, state = self.env.reset(key, self.params)
         return state, observation
 
-    def step(
-        self, key: Key, state: PyTree, action: Action
-    ) -> tuple[PyTree, Observation, Scalar, Flag]:
-        (state, _), s_next, r, terminated, _ = self._step_and_reset(key, key, state, action, False)
-        return state, s_next, r, terminated
-
-    def _step_and_reset(
-        self, step_key: Key, reset_key: Key, state: PyTree, action: Action, is_last: Flag
-    ) -> Advance:
-        # gymnax has to do the reset, as its wrappers carry state from one episode to the next.
-        result = self.env.step(step_key, state, action, self.params)
+    def step(self, key: Key, state: PyTree, action: Action) -> LongStep:
+        """gymnax does the reset, as its wrappers carry state from one episode to the next."""
+        result = self.env.step(key, state, action, self.params)
         if len(result) != 6 or "final_observation" not in result[-1]:
+            if suite_of(self.env) == "craftax":
+                raise TypeError(f"env must be a gymnax environment.{advice(self.env)}")
             raise TypeError(
                 "env.step must return (obs, state, reward, terminated, truncated, info), with "
                 f"info['final_observation'], as from gymnax 1.1 on; got {len(result)} values. pip "
                 "picks an older gymnax if JAX or Gymnasium is too new: install 'gymnax>=1.1'."
             )
-        observation, new, r, terminated, truncated, info = result
-        r, terminated = jnp.squeeze(r), jnp.asarray(terminated, bool).squeeze()
-        onward = conform(self, state, (new, observation, r, terminated))[:2]
-        _, s_next, r, terminated = conform(
-            self, state, (new, info["final_observation"], r, terminated)
-        )
-        return onward, s_next, r, terminated, jnp.asarray(truncated, bool).squeeze()
+        observation, state, r, *flags, info = result
+        terminated, truncated = (jnp.asarray(flag, bool).squeeze() for flag in flags)
+        return state, observation, jnp.squeeze(r), terminated, truncated, info
+
+    def _move(self, key: Key, state: PyTree, action: Action, is_last: Flag) -> Move:
+        move = super()._move(key, state, action, False)  # the time limit is gymnax's too
+        info = dict(move.info)
+        final = move.state, info.pop("final_observation"), move.reward, move.terminated
+        s_next = checked_move(self, state, final, False).s_next
+        return move._replace(s_next=s_next, info=info, onward=move.s_next)
 
 
 def _convert(space: Any, example: PyTree) -> spaces.Space:

@@ -1,7 +1,5 @@
 """Runs a batch of environments that are written in JAX."""
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,10 +10,12 @@ from coaxlike.core.fields import State
 from coaxlike.core.methods import compiled
 from coaxlike.core.seeding import Seeded
 from coaxlike.envs.base import VectorEnv, checked_actions
-from coaxlike.envs.dynamics import Dynamics, check_dynamics, checked_reset
+from coaxlike.envs.dynamics import Dynamics, Info, Move, Start, check_dynamics, checked_reset
 from coaxlike.envs.outcome import Outcome
+from coaxlike.envs.pool import StartPool
 from coaxlike.ops.arguments import as_count
 from coaxlike.ops.keys import as_key
+from coaxlike.ops.windows import where_rows
 from coaxlike.typing import Batch, Key, Seed
 
 _STRIDE = np.uint32(0x9E3779B9)  # odd, so that its multiples are distinct
@@ -23,19 +23,29 @@ _STRIDE = np.uint32(0x9E3779B9)  # odd, so that its multiples are distinct
 
 @stored
 class JaxEnv(VectorEnv, Seeded):
-    """What :func:`make` and :func:`from_gymnax` return."""
+    """What :func:`make` and the adapters of the JAX suites return."""
 
     _state = State(per_device=True)
     _observation = State(per_device=True)
     _episode_return = State(per_device=True)
     _episode_length = State(per_device=True)
+    _pool: StartPool | None = None
 
     def __init__(
-        self, dynamics: Dynamics, num_envs: int, seed: Seed, time_limit: int | None
+        self,
+        dynamics: Dynamics,
+        num_envs: int,
+        seed: Seed,
+        time_limit: int | None,
+        reset_ratio: int = 1,
     ) -> None:
         num_envs = as_count(num_envs, "num_envs")
         if time_limit is not None:
             self.max_episode_steps = as_count(time_limit, "max_episode_steps")
+        # At a larger ratio than the time limit, the pool could never keep up.
+        ratio = min(as_count(reset_ratio, "reset_ratio"), self.max_episode_steps or reset_ratio)
+        if ratio > 1:
+            self._pool = StartPool(ratio)
         check_dynamics(dynamics)
         self.dynamics = dynamics
         self.observation_space = dynamics.observation_space
@@ -70,21 +80,50 @@ class JaxEnv(VectorEnv, Seeded):
 
     @compiled
     def step(self, A: Batch) -> Outcome:
+        return self.step_with_info(A)[0]  # XLA drops the work for what is not used
+
+    @compiled
+    def step_with_info(self, A: Batch) -> tuple[Outcome, Info]:
         A = checked_actions(self.action_space, A, self.num_envs, jnp)
         length, limit = self._episode_length + 1, self.max_episode_steps
         is_last = jnp.zeros_like(length, bool) if limit is None else length >= limit
-        step = jax.vmap(self.dynamics._step_and_reset)
-        onward, S_next, R, terminated, truncated = step(*self._next_keys(), self._state, A, is_last)
-        total, done = self._episode_return + R, terminated | truncated
-        self._state, self._observation = onward
+        step_keys, reset_keys = self._next_keys()
+        move = self._move(step_keys, A, is_last)
+        R, info, done = move.reward, move.info, move.done
+        if R.ndim > 1:
+            movers = self._observation["player"][:, None]
+            R, info = jnp.take_along_axis(R, movers, 1, mode="clip")[:, 0], {**info, "rewards": R}
+        self._state, self._observation = self._onward(reset_keys, move)
+        total = self._episode_return + R
         self._episode_return = jnp.where(done, 0, total)
         self._episode_length = jnp.where(done, 0, length)
-        return Outcome(S_next, R, terminated, truncated, jnp.ones_like(done), total, length)
+        flags = move.terminated, move.truncated, jnp.ones_like(done)
+        return Outcome(move.s_next, R, *flags, total, length), info
+
+    def _move(self, keys: Key, A: Batch, is_last: jax.Array) -> Move:
+        return jax.vmap(self.dynamics._move)(keys, self._state, A, is_last)
+
+    def _starts(self, keys: Key) -> Start:
+        return jax.vmap(lambda key: checked_reset(self.dynamics, key))(keys)
+
+    def _onward(self, keys: Key, move: Move) -> Start:
+        """The states and observations to go on from: new ones where an episode has ended."""
+        if move.onward is not None:
+            return move.state, move.onward
+        if self._pool is None:
+            return where_rows(move.done, self._starts(keys), (move.state, move.s_next))
+        starts = self._pool.take(move.done, self._starts, keys)
+        return where_rows(move.done, starts, (move.state, move.s_next))
 
     @compiled
     def _restart(self) -> None:
-        reset = jax.vmap(partial(checked_reset, self.dynamics))
-        self._state, self._observation = reset(self._next_keys()[1])
+        spare_keys, keys = self._next_keys()
+        if self._pool is None:
+            self._state, self._observation = self._starts(keys)
+        else:  # in one batch, so that reset is compiled once
+            both = self._starts(jnp.concatenate([keys, spare_keys]))
+            self._state, self._observation = jax.tree.map(lambda x: x[: self.num_envs], both)
+            self._pool.fill(jax.tree.map(lambda x: x[self.num_envs :], both))
         self._episode_return = jnp.zeros_like(self._episode_return)
         self._episode_length = jnp.zeros_like(self._episode_length)
 

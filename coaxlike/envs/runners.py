@@ -17,6 +17,8 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from coaxlike._base.env_attrs import get_env_attr
 from coaxlike._base.public import stored
 from coaxlike._base.transitions import is_frozen
+from coaxlike.envs.dynamics import Info
+from coaxlike.envs.infos import add_row, info_of_step
 from coaxlike.envs.outcome import Outcome
 from coaxlike.ops.spaces import check_space, map_space
 from coaxlike.typing import Batch, SpaceElement
@@ -53,10 +55,11 @@ class Runner(ABC):
         self.observation, self.is_broken = self._reset(seed), False
         self.returns, self.lengths = np.zeros(self.size), np.zeros(self.size, np.int32)
 
-    def step(self, A: Batch) -> Outcome:
+    def step(self, A: Batch, info: Info | None = None) -> Outcome:
+        """If given a dict, puts the step's info in it."""
         self.check_whole()
         self.is_broken = True
-        self.observation, S_next, R, terminated, truncated, valid = self._step(A)
+        self.observation, S_next, R, terminated, truncated, valid = self._step(A, info)
         total, length, done = self.returns + R, self.lengths + valid, terminated | truncated
         self.returns, self.lengths = total, length.copy()
         R, total = R.astype(np.float32), total.astype(np.float32)
@@ -90,7 +93,7 @@ class Runner(ABC):
         """Reset every environment."""
 
     @abstractmethod
-    def _step(self, A: Batch) -> _Step:
+    def _step(self, A: Batch, info: Info | None) -> _Step:
         """Gives the observations to go on from, ``S_next``, ``R`` and the three flags."""
 
 
@@ -109,17 +112,19 @@ class SingleRunner(Runner):
         starts = (env.reset(seed=s)[0] for env, s in zip(self.envs, seeds, strict=True))
         return self._stack([_keep(self.observation_space, s) for s in starts])
 
-    def _step(self, A: Batch) -> _Step:
+    def _step(self, A: Batch, info: Info | None) -> _Step:
         space, successors, starts = self.observation_space, [], {}
         R, (terminated, truncated) = np.empty(self.size), np.empty((2, self.size), bool)
         for i, (env, a) in enumerate(zip(self.envs, _rows(self.action_space, A), strict=True)):
             try:
-                s, r, ended, cut, _ = env.step(a)
+                s, r, ended, cut, own = env.step(a)
             except Exception:
                 self.is_broken = i > 0  # so that a refused action can be followed by another
                 raise
             R[i : i + 1], terminated[i], truncated[i] = r, ended, cut  # r may have shape (1,)
             successors.append(_keep(space, s))
+            if info is not None:
+                add_row(info, own, i, self.size)
             if ended or cut:
                 starts[i] = _keep(space, env.reset()[0])
         S = S_next = self._stack(successors)
@@ -168,8 +173,10 @@ class VectorRunner(Runner):
             inner.closed = True
         super().close()
 
-    def _step(self, A: Batch) -> _Step:
-        S, R, terminated, truncated, info = self._step_env(A)
+    def _step(self, A: Batch, info: Info | None) -> _Step:
+        S, R, terminated, truncated, own = self._step_env(A)
+        if info is not None:
+            info.update(info_of_step(own, self.size))
         S = S_next = _keep(self.observation_space, S)
         valid = ~self.resetting
         terminated, truncated = np.logical_and(terminated, valid), np.logical_and(truncated, valid)
@@ -177,9 +184,9 @@ class VectorRunner(Runner):
         done = terminated | truncated
         if done.any():
             if self.mode is None:
-                self.mode = AutoresetMode["SAME_STEP" if "final_obs" in info else "NEXT_STEP"]
+                self.mode = AutoresetMode["SAME_STEP" if "final_obs" in own else "NEXT_STEP"]
             if self.mode is AutoresetMode.SAME_STEP:
-                S_next = self._with_rows(S, done, self._final_observations(info, done))
+                S_next = self._with_rows(S, done, self._final_observations(own, done))
             elif self.mode is AutoresetMode.DISABLED:
                 starts, _ = self.envs[0].reset(options={"reset_mask": done.copy()})
                 S = self._with_rows(S, done, self._select(starts, done))

@@ -6,6 +6,7 @@ from coaxlike._base.public import stored
 from coaxlike.core.fields import State
 from coaxlike.core.methods import compiled
 from coaxlike.envs.base import VectorEnv
+from coaxlike.envs.dynamics import Info
 from coaxlike.envs.outcome import Outcome
 from coaxlike.ops.arguments import as_count
 from coaxlike.ops.windows import where_rows
@@ -62,7 +63,15 @@ class StackedEnv(VectorEnv):
     @compiled
     def step(self, A: Batch) -> Outcome:
         earlier = self.observation[1:]
-        outcome = self.env.step(A)
+        return self._stacked(earlier, self.env.step(A))
+
+    @compiled
+    def step_with_info(self, A: Batch) -> tuple[Outcome, Info]:
+        earlier = self.observation[1:]
+        outcome, info = self.env.step_with_info(A)
+        return self._stacked(earlier, outcome), info
+
+    def _stacked(self, earlier: Batch, outcome: Outcome) -> Outcome:
         first = (self.env.observation,) * len(earlier)
         self._earlier = where_rows(outcome.done | ~outcome.valid, first, earlier)
         return outcome._replace(S_next=(*earlier, outcome.S_next))

@@ -16,6 +16,7 @@ from coaxlike.ops.diagnostics import get_grads_diagnostics, get_magnitude_quanti
 from coaxlike.ops.examples import get_transition_batch
 from coaxlike.ops.fractions import quantile_cos_embedding, quantiles, quantiles_uniform
 from coaxlike.ops.frames import diff_transform, diff_transform_matrix
+from coaxlike.ops.games import zero_sum_returns
 from coaxlike.ops.gradients import clip_gradient, scale_gradient
 from coaxlike.ops.hashing import hash_rows
 from coaxlike.ops.histograms import categorical_projection, hl_gauss, two_hot
@@ -134,6 +135,7 @@ __all__ = [
     "unroll",
     "unvectorize",
     "vtrace",
+    "zero_sum_returns",
 ]
 
 publish(globals())

@@ -1,0 +1,129 @@
+"""Adapts EnvPool's batches of environments, which are written in C++."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Dict, MultiBinary, Space
+
+from coaxlike._base.extras import import_extra
+from coaxlike._base.public import stored
+from coaxlike.envs.base import VectorEnv
+from coaxlike.envs.gymnasium_env import GymnasiumEnv, checked_seed
+from coaxlike.envs.masks import ActionMask, mask_shape
+from coaxlike.envs.recognition import loaded
+from coaxlike.envs.runners import VectorRunner
+from coaxlike.ops.arguments import as_count
+from coaxlike.typing import Batch, Seed
+
+_NEVER = 2**31 - 1
+
+
+def from_envpool(
+    env: Any, num_envs: int | None = None, *, seed: Seed = None, **options: Any
+) -> VectorEnv:
+    """A batch of EnvPool's environments, for a Python loop. Needs the ``envpool`` extra.
+
+    It is used as the result of :func:`from_gymnasium` is. EnvPool spends a step on each reset,
+    where ``Outcome.valid`` is false. It takes a seed only when a pool is made, so ``reset(seed)``
+    makes a new one.
+
+    Args:
+        env: A name, or a synchronous pool from ``envpool.make_gymnasium``.
+        num_envs: How many environments of a name to make, by default 1.
+        seed: A non-negative integer. Environment ``i`` gets ``seed + i``. Without one, a pool keeps
+            its own.
+        **options: For ``envpool.make_gymnasium``, such as ``max_episode_steps``.
+
+    >>> env = from_envpool("Pong-v5", num_envs=16, seed=0)  # doctest: +SKIP
+    """
+    seed, size = checked_seed(seed), None if num_envs is None else as_count(num_envs, "num_envs")
+    remake: Callable[[int], Any]
+    if isinstance(env, str):
+        remake = partial(named_pool, env, {"num_envs": size or 1, **options})
+        pool = remake(np.random.randint(2**30) if seed is None else seed)
+        _check_pool(pool, size)
+    else:
+        _check_pool(loaded("envpool", env, options, lambda: None), size)
+        remake = partial(_pool_like, env)
+        pool = env if seed is None else remake(seed)
+    runner = PoolRunner(pool, remake)
+    runner.reset(None)
+    runner.seed = seed
+    return GymnasiumEnv(runner)
+
+
+@stored
+class PoolRunner(VectorRunner):
+    """Steps a pool, which is a vector environment in all but its seeding and its spaces."""
+
+    def __init__(self, pool: Any, remake: Callable[[int], Any]) -> None:
+        super().__init__(pool)
+        self.remake = remake
+        self.observation_space = space = _mended(self.observation_space)
+        mask = space.spaces.get("action_mask") if isinstance(space, Dict) else None
+        if isinstance(mask, MultiBinary) and mask.shape == mask_shape(self.action_space):
+            space["action_mask"] = ActionMask(mask.shape)  # type: ignore[index]
+
+    def time_limits(self) -> Sequence[int | None]:
+        limit = self.envs[0].config["max_episode_steps"]
+        return [None if limit == _NEVER else limit]
+
+    def _reset(self, seed: int | None) -> Batch:
+        if seed is not None:
+            old, self.envs = self.envs[0], [self.remake(seed)]
+            old.close()
+        return super()._reset(None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        if getattr(self.remake, "func", None) is not named_pool:
+            raise TypeError("a pool cannot be stored: give from_envpool its name and options")
+        return {**vars(self), "envs": self.envs[0].config["seed"]}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, envs=[state["remake"](state["envs"])])
+        self.reset(None)
+
+
+@stored
+def named_pool(name: str, options: dict[str, Any], seed: int) -> Any:
+    suite = import_extra("envpool", "envpool")
+    if name not in suite.list_all_envs():
+        raise ValueError(f"EnvPool has no environment {name!r}: see envpool.list_all_envs()")
+    return suite.make_gymnasium(name, seed=_as_int32(seed), **options)
+
+
+def _pool_like(pool: Any, seed: int) -> Any:
+    config = pool.spec.config._replace(seed=_as_int32(seed), env_seed=[])
+    return type(pool)(type(pool.spec)(config))
+
+
+def _as_int32(seed: int) -> int:
+    if seed > _NEVER:
+        raise ValueError(f"seed must be below 2**31 for EnvPool, got {seed}")
+    return seed
+
+
+def _check_pool(pool: Any, size: int | None) -> None:
+    if not isinstance(pool, gymnasium.vector.VectorEnv):
+        raise TypeError("env must have Gymnasium's interface: make it with envpool.make_gymnasium")
+    if pool.is_async:
+        raise ValueError("the pool must be synchronous: leave out batch_size")
+    if pool.config["max_num_players"] > 1:
+        raise ValueError("the pool must have one player. For board games use envs.from_pgx")
+    if size not in (None, pool.num_envs):
+        raise ValueError(f"num_envs is {size}, but the pool holds {pool.num_envs}")
+
+
+def _mended(space: Space) -> Space:
+    """Where EnvPool means no lower bound, it gives the least positive float."""
+    if isinstance(space, Dict):
+        return Dict({key: _mended(part) for key, part in space.spaces.items()})
+    if not isinstance(space, Box) or space.low.dtype.kind != "f":
+        return space
+    limits = np.finfo(space.low.dtype)
+    low = np.where(space.low == limits.tiny, -np.inf, space.low)
+    high = np.where(space.high == limits.max, np.inf, space.high)
+    return Box(low, high, dtype=space.low.dtype.type)

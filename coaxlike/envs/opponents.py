@@ -1,0 +1,109 @@
+"""Turns a game into a task for one player, by letting a policy make the others' moves."""
+
+import copy
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from coaxlike._base.checks import require
+from coaxlike._base.public import stored
+from coaxlike.core.seeding import Seeded
+from coaxlike.envs.base import VectorEnv, checked_actions
+from coaxlike.envs.dynamics import Move, Start, check_dynamics
+from coaxlike.envs.jax_env import JaxEnv
+from coaxlike.ops import draws
+from coaxlike.ops.arguments import as_count
+from coaxlike.ops.keys import derive
+from coaxlike.ops.windows import where_rows
+from coaxlike.typing import Batch, Key
+
+
+def against(env: VectorEnv, opponent: Any, *, player: int = 0, max_moves: int = 1) -> VectorEnv:
+    """A game as one player meets it, while a policy moves for the others.
+
+    A step is the player's move and the replies to it, and its reward is all that the player got
+    from them. So any learner for one agent can train on the result, and
+    :func:`~coaxlike.training.evaluate` gives the player's returns.
+
+    Args:
+        env: A game of several players, from :func:`from_pgx` or :func:`make`. The result has its
+            number of environments and its time limit, which now counts the player's moves. It is
+            left as it is.
+        opponent: A policy without memory, or a function from a batch of observations to a batch of
+            actions. The result holds it as ``opponent``, so new weights take effect at once. Its
+            actions are drawn from the environment's random stream, and not from its own.
+        player: The player to be. Pgx draws who starts each game.
+        max_moves: The most moves that the others make in a row. Each step computes that many.
+
+    >>> from coaxlike import RandomPolicy
+    >>> game = from_pgx("connect_four", num_envs=64, seed=0)  # doctest: +SKIP
+    >>> env = against(game, RandomPolicy(game))  # doctest: +SKIP
+    """
+    if type(env) is not JaxEnv or not (shape := check_dynamics(env.dynamics).reward.shape):
+        raise TypeError(
+            "env must be a game of several players, from coaxlike.envs.from_pgx or from a Dynamics "
+            f"with a reward for each player, got {env!r}"
+        )
+    if not callable(opponent) or getattr(opponent, "_has_memory", False):
+        raise TypeError(
+            f"opponent must be a policy without memory or a function, got {type(opponent).__name__}"
+        )
+    if (player := as_count(player, "player", least=0)) >= shape[0]:
+        raise ValueError(f"player must be below {shape[0]}, the number of players, got {player}")
+    return Match(env, opponent, player, as_count(max_moves, "max_moves"))
+
+
+@stored
+class Match(JaxEnv):
+    """What :func:`against` returns."""
+
+    def __init__(self, game: JaxEnv, opponent: Any, player: int, max_moves: int) -> None:
+        self.opponent, self.player, self.max_moves = opponent, player, max_moves
+        seed, ratio = derive(game._key, "match"), 1 if game._pool is None else game._pool.ratio
+        super().__init__(game.dynamics, game.num_envs, seed, game.max_episode_steps, ratio)
+
+    def _move(self, keys: Key, A: Batch, is_last: jax.Array) -> Move:
+        move = self._replied(keys, super()._move(keys, A, jnp.zeros_like(is_last)))
+        return move._replace(truncated=move.truncated | (is_last & ~move.terminated))
+
+    def _starts(self, keys: Key) -> Start:
+        state, S = super()._starts(keys)
+        never = jnp.zeros_like(S["player"], bool)
+        move = self._replied(keys, Move(state, S, jnp.zeros(()), never, never, {}), opens=True)
+        require(~move.done, ValueError, "the opponent ended a game before the player's first move")
+        return move.state, move.s_next
+
+    def _replied(self, keys: Key, move: Move, opens: bool = False) -> Move:
+        """Let the others move until it is the player's turn. The rewards add up."""
+
+        def waits(move: Move) -> jax.Array:
+            return ~move.done & (move.s_next["player"] != self.player)
+
+        for i in range(self.max_moves):
+            A = self._act(move.s_next)
+            own_keys = jax.vmap(lambda key, i=i: draws.fold_in(key, 2**31 + i))(keys)
+            reply = jax.vmap(self.dynamics._move, (0, 0, 0, None))(own_keys, move.state, A, False)
+            if opens:  # nothing has been paid or told yet
+                move = move._replace(reward=jnp.zeros_like(reply.reward), info=reply.info)
+            move = where_rows(waits(move), reply._replace(reward=move.reward + reply.reward), move)
+        require(
+            ~waits(move),
+            ValueError,
+            f"the others move more than {self.max_moves} times in a row: pass a larger max_moves",
+        )
+        return move
+
+    def _act(self, S: Batch) -> Batch:
+        act, size = self.opponent, len(S["player"])
+        if hasattr(act, "act"):
+            twin, normalizer = copy.copy(act), getattr(act, "_normalizer", None)
+            if isinstance(twin, Seeded):
+                twin._key = derive(jax.random.key_data(self._next_key()), "opponent")
+            A = twin.act(S if normalizer is None else normalizer.normalize(S))[0]
+        else:
+            A = act(S)
+        return checked_actions(self.action_space, A, size, jnp)
+
+    def __repr__(self) -> str:
+        return f"against({super().__repr__()}, {type(self.opponent).__name__})"

@@ -1,0 +1,24 @@
+"""The base of adapters whose suite passes a record of parameters to each call."""
+
+import jax
+
+from coaxlike._base.checks import is_traced
+from coaxlike.core.fields import State
+from coaxlike.envs.dynamics import Dynamics
+from coaxlike.typing import PyTree
+
+
+class Parametrized(Dynamics):
+    """Only the parameters that are swept are traced: an environment may use another as a shape."""
+
+    _swept = State()
+
+    def __init__(self, params: PyTree) -> None:
+        leaves, structure = jax.tree.flatten(params)
+        self._swept = {i: leaf for i, leaf in enumerate(leaves) if is_traced(leaf)}
+        self._fixed = jax.tree.unflatten(structure, [0 if is_traced(x) else x for x in leaves])
+
+    @property
+    def params(self) -> PyTree:
+        leaves, structure = jax.tree.flatten(self._fixed)
+        return jax.tree.unflatten(structure, [self._swept.get(i, x) for i, x in enumerate(leaves)])
