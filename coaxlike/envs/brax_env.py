@@ -13,7 +13,7 @@ from coaxlike.envs.base import VectorEnv
 from coaxlike.envs.catalogue import make
 from coaxlike.envs.dynamics import Dynamics, LongStep, Start
 from coaxlike.envs.inferred import space_like
-from coaxlike.envs.recognition import check_name, loaded
+from coaxlike.envs.recognition import check_name, loaded, refuse_wrapper
 from coaxlike.ops.keys import as_default_key
 from coaxlike.typing import Action, Key, PyTree, Seed
 
@@ -144,9 +144,5 @@ def _episode_wrapper(env: Any) -> Any:
 def _bare(env: Any, resetting: type, batching: tuple[type, ...]) -> Any:
     env = env.env if isinstance(env, resetting) else env
     for layer in _layers(env):
-        if isinstance(layer, (resetting, *batching)):
-            raise TypeError(
-                f"env must be one environment that does not reset itself, but it has a "
-                f"{type(layer).__name__}. Leave that out, or pass env.unwrapped, and give num_envs."
-            )
+        refuse_wrapper(layer, resetting, *batching)
     return env

@@ -63,9 +63,10 @@ class PoolRunner(VectorRunner):
         super().__init__(pool)
         self.remake = remake
         self.observation_space = space = _mended(self.observation_space)
-        mask = space.spaces.get("action_mask") if isinstance(space, Dict) else None
-        if isinstance(mask, MultiBinary) and mask.shape == mask_shape(self.action_space):
-            space["action_mask"] = ActionMask(mask.shape)  # type: ignore[index]
+        if isinstance(space, Dict):
+            mask = space.spaces.get("action_mask")
+            if isinstance(mask, MultiBinary) and mask.shape == mask_shape(self.action_space):
+                space["action_mask"] = ActionMask(mask.shape)
 
     def time_limits(self) -> Sequence[int | None]:
         limit = self.envs[0].config["max_episode_steps"]

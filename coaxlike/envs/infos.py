@@ -23,11 +23,11 @@ def add_row(info: Info, row: Mapping[Any, Any], i: int, size: int) -> None:
 
 def info_of_step(given: Any, size: int) -> Info:
     """A copy of a vector environment's info, with the final step's where it has reset already."""
-    info: Info = {}
     if not isinstance(given, Mapping):  # a list, from the wrapper DictInfoToList
+        info: Info = {}
         for i, row in enumerate(given):
             add_row(info, row, i, size)
-        given = info
+        return info
     info = {key: copy.deepcopy(x) for key, x in given.items() if key not in _OF_THE_RESET}
     if "final_info" in given:
         for i in np.flatnonzero(given.get("_final_info", np.ones(size))):

@@ -15,7 +15,7 @@ from coaxlike.envs.catalogue import make
 from coaxlike.envs.dynamics import Dynamics, LongStep, Start
 from coaxlike.envs.inferred import space_like
 from coaxlike.envs.masks import ActionMask, mask_shape
-from coaxlike.envs.recognition import loaded
+from coaxlike.envs.recognition import loaded, refuse_wrapper
 from coaxlike.ops.keys import as_default_key
 from coaxlike.typing import Action, Key, Observation, PyTree, Seed
 
@@ -62,19 +62,18 @@ class Jumanji(Dynamics):
         self.env, self.max_episode_steps = env, getattr(env, "time_limit", None)
         self._joint: tuple[int, ...] = ()  # the sizes of the components of a flattened action
         first = jax.eval_shape(lambda: self.reset(jax.random.key(0))[1])
-        self.observation_space, self.action_space = space_like(first), _actions(env.action_spec)
-        if not isinstance(first, dict) or "action_mask" not in first:
+        self.observation_space = space = space_like(first)
+        self.action_space = actions = _actions(env.action_spec)
+        if not isinstance(space, Dict) or "action_mask" not in space.spaces:
             return
-        shape, actions = first["action_mask"].shape, self.action_space
+        shape = first["action_mask"].shape
         if isinstance(actions, MultiDiscrete) and shape == tuple(actions.nvec.ravel()):
             self._joint, shape = shape, (math.prod(shape),)
             self.action_space = Discrete(shape[0])
         elif isinstance(actions, MultiDiscrete) and shape[:-1] == actions.shape:
             self.action_space = MultiDiscrete(np.minimum(actions.nvec, shape[-1]))
         if shape == mask_shape(self.action_space):
-            self.observation_space = Dict(
-                {**space_like(first).spaces, "action_mask": ActionMask(shape)}  # type: ignore[attr-defined]
-            )
+            space["action_mask"] = ActionMask(shape)
 
     def reset(self, key: Key) -> Start:
         state, timestep = self.env.reset(as_default_key(key))
@@ -120,10 +119,6 @@ def _bare(env: Any) -> Any:
     wrappers = import_extra("jumanji.wrappers", "jumanji")
     layer = env = env._env if type(env) is wrappers.AutoResetWrapper else env
     while isinstance(layer, wrappers.Wrapper):
-        if isinstance(layer, wrappers.AutoResetWrapper | wrappers.VmapWrapper):
-            raise TypeError(
-                f"env must be one environment that does not reset itself, but it has a "
-                f"{type(layer).__name__}. Leave that out, or pass env.unwrapped, and give num_envs."
-            )
+        refuse_wrapper(layer, wrappers.AutoResetWrapper, wrappers.VmapWrapper)
         layer = layer._env
     return env

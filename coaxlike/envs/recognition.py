@@ -67,3 +67,11 @@ def check_name(suite: str, name: str, known: Any) -> None:
             f"{_SUITES[suite][0]} has no environment {name!r}: expected one of "
             + ", ".join(sorted(known))
         )
+
+
+def refuse_wrapper(layer: object, *kinds: type) -> None:
+    if isinstance(layer, kinds):
+        raise TypeError(
+            "env must be one environment that does not reset itself, but it has a "
+            f"{type(layer).__name__}. Leave that out, or pass env.unwrapped, and give num_envs."
+        )
