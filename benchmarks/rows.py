@@ -174,6 +174,7 @@ MAIN = [
             Entry("coaxlike", "sac_compiled", smoke=TINY_SAC),
             Entry("coaxlike, with metrics", "sac_compiled", {"metrics": 1}, extra=True),
             Entry("bare JAX", "sac_compiled_bare", must=0.8, smoke=TINY_SAC),
+            Entry("rejax", "on_rejax", {"algorithm": "SAC"}, "rejax", aim=4),
         ),
         note="Bare JAX stacks its critics too, and samples with replacement.",
     ),

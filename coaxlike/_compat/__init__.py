@@ -64,25 +64,27 @@ def as_varying(tree: PyTree, axes: frozenset[Hashable]) -> PyTree:
 
 
 @functools.cache
-def eager_compiler_options() -> dict[str, str] | None:
-    """Asks XLA to run a CPU program's operations mostly in turn, if this version can be asked.
+def compiler_options(is_eager: bool) -> dict[str, Any] | None:
+    """How XLA is to compile a CPU program, if this version can be asked.
 
-    By default it spreads them over threads, and waking a thread takes longer than most operations
-    on a small network do. One large operation still uses every core.
+    It may use the widest vectors that the CPU has. An eager call runs its operations mostly in
+    turn, since waking a thread takes longer than most operations on a small network do. One large
+    operation still uses every core.
     """
-    return _if_known({"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"})
+    in_turn = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"} if is_eager else {}
+    return _if_known({"xla_cpu_prefer_vector_width": 512, **in_turn})
 
 
 @functools.cache
 def quick_compiler_options() -> dict[str, Any] | None:
     """Asks XLA to spend little on making a CPU program fast. It compiles in a quarter the time."""
-    if jax.default_backend() != "cpu":
-        return None
     older = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
     return _if_known({"xla_backend_optimization_level": 1, **older})
 
 
 def _if_known(options: dict[str, Any]) -> dict[str, Any] | None:
+    if jax.default_backend() != "cpu":
+        return None
     try:
         jax.jit(lambda: 0, compiler_options=options).lower().compile()
     except jax.errors.JaxRuntimeError:

@@ -10,7 +10,7 @@ import jax
 from coaxlike._base.checks import Failure, check_fits_jax, collect_checks, is_eager
 from coaxlike._base.public import made_by, stored
 from coaxlike._base.signals import Uninterrupted
-from coaxlike._compat import eager_compiler_options
+from coaxlike._compat import compiler_options
 from coaxlike.core.component import Component, Locked
 from coaxlike.core.graph import Graph, run_on_copies, slots_of, walk, write_back
 from coaxlike.core.programs import Constants, cached_program
@@ -149,7 +149,9 @@ class _Program:
             return (result, verdicts if verdicts.complaints else None), changes
 
         program.__name__ = body.__name__
-        self._run = jax.jit(program, donate_argnums=0, compiler_options=eager_compiler_options())
+        self._run = jax.jit(
+            program, donate_argnums=0, compiler_options=compiler_options(is_eager=True)
+        )
 
     def __call__(self, nodes: list[Component], arrays: list[Any], donate: Sequence[int]) -> Any:
         sent = [field._send(nodes[i], name) for i, name, field in self._slots]

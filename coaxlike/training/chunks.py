@@ -14,7 +14,7 @@ from coaxlike._base.checks import PASSED, Failure, Verdicts, check_fits_jax, col
 from coaxlike._base.per_env import carried_shape
 from coaxlike._base.signals import Uninterrupted
 from coaxlike._base.statics import Body
-from coaxlike._compat import results_of_last
+from coaxlike._compat import compiler_options, results_of_last
 from coaxlike._rows.storage import Storage
 from coaxlike.core.agent import Agent
 from coaxlike.core.component import locked
@@ -239,4 +239,4 @@ def _compile(
             results = jax.lax.with_sharding_constraint(results, NamedSharding(mesh, P()))
         return values, *results
 
-    return jax.jit(chunk, donate_argnums=0)
+    return jax.jit(chunk, donate_argnums=0, compiler_options=compiler_options(is_eager=False))
