@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from benchmarks.spec import RATE, Entry, Row
+from benchmarks.suite_rows import SUITES
 
 #: A cost counts as flat if ten times the size makes it at most this much larger. Caches miss more.
 FLAT = 1.5
@@ -307,7 +308,7 @@ SLOW = [
     ),
 ]
 
-ROWS = [*MAIN, *GROWTH, *SLOW]
+ROWS = [*MAIN, *GROWTH, *SLOW, *SUITES]
 
 
 def choose(names: Sequence[str]) -> list[Row]:

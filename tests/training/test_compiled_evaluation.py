@@ -230,7 +230,7 @@ def test_under_a_transform_gymnasium_is_refused():
 
 
 def test_a_function_that_closes_over_the_environment_sees_it_move():
-    env = envs.make("CartPole-v1", seed=0, max_episode_steps=3)
+    env = cl.envs.make("CartPole-v1", seed=0, max_episode_steps=3)
     env.step([1])
     before, seen = np.asarray(env.observation), []
 
@@ -238,6 +238,6 @@ def test_a_function_that_closes_over_the_environment_sees_it_move():
         seen.append(bool(env.starts[0]))
         return [0]
 
-    assert training.evaluate(policy, env, 2, seed=5).tolist() == [3, 3]
+    assert evaluate(policy, env, 2, seed=5).tolist() == [3, 3]
     assert seen == [True, False, False] * 2
     assert (env.observation == before).all() and env.random_seed == 0 and not env.starts[0]
