@@ -27,7 +27,7 @@ class Judge:
         if steps >= min(self._tested + self.every, self.max_steps) and not self.result["solved"]:
             seconds = time.perf_counter() - STARTED - self._paused
             with self.off_the_clock():
-                score = self._mean_return(act)
+                score = mean_return(self.env, act)
             self.result = {
                 "value": seconds,
                 "solved": score >= self.goal,
@@ -43,15 +43,17 @@ class Judge:
         yield
         self._paused += time.perf_counter() - start
 
-    def _mean_return(self, act):
-        envs = [gymnasium.make(self.env) for _ in range(EPISODES)]
-        S = np.stack([env.reset(seed=10_000 + i)[0] for i, env in enumerate(envs)])
-        running, total = set(range(EPISODES)), 0.0
-        while running:
-            A = np.asarray(act(S))
-            for i in sorted(running):
-                S[i], r, terminated, truncated, _ = envs[i].step(A[i])
-                total += float(r)
-                if terminated or truncated:
-                    running.remove(i)
-        return total / EPISODES
+
+def mean_return(name, act):
+    """Over episodes of Gymnasium's environment that always start alike."""
+    envs = [gymnasium.make(name) for _ in range(EPISODES)]
+    S = np.stack([env.reset(seed=10_000 + i)[0] for i, env in enumerate(envs)])
+    running, total = set(range(EPISODES)), 0.0
+    while running:
+        A = np.asarray(act(S))
+        for i in sorted(running):
+            S[i], r, terminated, truncated, _ = envs[i].step(A[i])
+            total += float(r)
+            if terminated or truncated:
+                running.remove(i)
+    return total / EPISODES
