@@ -14,7 +14,7 @@ def _row(suite: str, title: str, note: str, *, name: str = "", **options: Any) -
     ]
     if pool["reset_ratio"] > 1:
         entries.append(Entry("coaxlike, with no pool", "suites", options, "suites"))
-    return Row(name or suite, f"Stepping {title}", RATE, tuple(entries), "slow", note=note)
+    return Row(name or suite, f"Stepping {title}", RATE, tuple(entries), "suites", note=note)
 
 
 _REUSES = "Its wrappers compute no reset: each episode begins from the same state."
