@@ -17,23 +17,33 @@ from coaxlike.normalizers import RewardNormalizer
 from docs.examples import ppo_shared
 
 GAME, NUM_ENVS, ROLLOUT, EPOCHS, MINIBATCHES = "minatar-breakout", 128, 32, 2, 4
+UNITS, RATE, LAMBDA = 64, 5e-3, 0.7
 BETA = 0.05  # with an entropy bonus of 0.01, it stalls near 11
 
 
 def actor_critic(S):
     X = hk.Flatten(-3)(S).astype(float)
     for _ in range(2):
-        X = hk.Linear(64, w_init=hk.initializers.VarianceScaling(2.0))(X)
+        X = hk.Linear(UNITS, w_init=hk.initializers.VarianceScaling(2.0))(X)
         X = jax.nn.relu(hk.LayerNorm(-1, True, True)(X))
     return {"logits": hk.Linear(3, w_init=jnp.zeros)(X)}, hk.Linear(1)(X)[..., 0]
 
 
 def loss(nets, rows):
-    S, A, logP, G, Adv, _ = rows
+    S, A, logP, G, Adv = rows
     dist_params, V = nets.model(S)
     entropy, new = nets.pi.proba_dist.entropy(dist_params), nets.pi.log_proba(dist_params, A)
     actor = ops.clipped_surrogate(new - logP, ops.normalize_advantages(Adv), 0.2)
     return jnp.mean(actor + 0.25 * (G - V) ** 2 - BETA * entropy), {"entropy": entropy}
+
+
+def step(agent, t):
+    S, A, logP, outcome = training.collect(agent, ppo_shared.act, ROLLOUT)
+    (_, V), (_, V_next) = agent.model(S), agent.model(outcome.S_next)
+    Adv = ops.gae(outcome.R, V, V_next, outcome.terminated, outcome.truncated, 0.99, LAMBDA)
+    rows, size = (S, A, logP, V + Adv, Adv), Adv.size // MINIBATCHES
+    batches = ops.shuffled_epochs(agent.pi.rng, rows, size, num_epochs=EPOCHS, batch_axes=2)
+    return agent, (outcome, agent.for_each(lambda agent, rows: agent.learner.update(rows), batches))
 
 
 def main(argv=None):
@@ -42,17 +52,16 @@ def main(argv=None):
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args(argv)
 
-    vars(ppo_shared).update(ROLLOUT=ROLLOUT, EPOCHS=EPOCHS, MINIBATCHES=MINIBATCHES)
     env, rollouts = envs.from_pgx(GAME, NUM_ENVS, seed=args.seed), args.steps // NUM_ENVS // ROLLOUT
     model = coaxlike.Network(actor_critic, env.observation, random_seed=args.seed)
     pi = coaxlike.NetworkPolicy(model, env, output=0)
-    adam = optax.adam(optax.linear_schedule(5e-3, 0, rollouts * EPOCHS * MINIBATCHES))
+    adam = optax.adam(optax.linear_schedule(RATE, 0, rollouts * EPOCHS * MINIBATCHES))
     optimizer = optax.chain(optax.clip_by_global_norm(0.5), adam)
     learner = Learner(loss, {"model": model}, optimizer, fixed={"pi": pi})
     agent = coaxlike.Agent(
         env=env, model=model, pi=pi, learner=learner, rewards=RewardNormalizer(env, 0.99)
     )
-    result = training.run(ppo_shared.step, agent, rollouts)
+    result = training.run(step, agent, rollouts)
     print("returns while training:", result.metrics["episode_return"][9::10].round(1))
     test = envs.from_pgx(GAME, 100, seed=args.seed + 1_000, max_episode_steps=5_000)
     print(f"mean return over 100 episodes: {training.evaluate(pi, test).mean():.1f}")
