@@ -87,7 +87,8 @@ class Dynamics(Component, ABC):
         the episode short, and a dict of arrays for :meth:`VectorEnv.step_with_info`.
         """
 
-    def _move(self, key: Key, state: PyTree, action: Action, is_last: Flag) -> Move:
+    # Users subclass this, so a private method needs a name that none of their helpers has.
+    def _step_as_move(self, key: Key, state: PyTree, action: Action, is_last: Flag) -> Move:
         """Take a step. ``is_last`` says whether it reaches the time limit."""
         own = jax.tree.map(lambda x: x, state)  # some suites write to the dicts in their state
         return checked_move(self, state, self.step(key, own, action), is_last)
@@ -132,7 +133,7 @@ def check_dynamics(dynamics: Dynamics) -> Move:
     def first_step() -> Move:
         key = jax.random.key(0)
         action = map_space(lambda part: jnp.zeros(part.shape, _dtype(part)), dynamics.action_space)
-        return dynamics._move(key, checked_reset(dynamics, key)[0], action, False)
+        return dynamics._step_as_move(key, checked_reset(dynamics, key)[0], action, False)
 
     return jax.eval_shape(first_step)
 

@@ -84,8 +84,8 @@ class Gymnax(Parametrized):
         terminated, truncated = (jnp.asarray(flag, bool).squeeze() for flag in flags)
         return state, observation, jnp.squeeze(r), terminated, truncated, info
 
-    def _move(self, key: Key, state: PyTree, action: Action, is_last: Flag) -> Move:
-        move = super()._move(key, state, action, False)  # the time limit is gymnax's too
+    def _step_as_move(self, key: Key, state: PyTree, action: Action, is_last: Flag) -> Move:
+        move = super()._step_as_move(key, state, action, False)  # the time limit is gymnax's too
         info = dict(move.info)
         final = move.state, info.pop("final_observation"), move.reward, move.terminated
         s_next = checked_move(self, state, final, False).s_next

@@ -101,7 +101,7 @@ class JaxEnv(VectorEnv, Seeded):
         return Outcome(move.s_next, R, *flags, total, length), info
 
     def _move(self, keys: Key, A: Batch, is_last: jax.Array) -> Move:
-        return jax.vmap(self.dynamics._move)(keys, self._state, A, is_last)
+        return jax.vmap(self.dynamics._step_as_move)(keys, self._state, A, is_last)
 
     def _starts(self, keys: Key) -> Start:
         return jax.vmap(lambda key: checked_reset(self.dynamics, key))(keys)

@@ -80,10 +80,11 @@ class Match(JaxEnv):
         def waits(move: Move) -> jax.Array:
             return ~move.done & (move.s_next["player"] != self.player)
 
+        step = jax.vmap(self.dynamics._step_as_move, (0, 0, 0, None))
         for i in range(self.max_moves):
             A = self._act(move.s_next)
             own_keys = jax.vmap(lambda key, i=i: draws.fold_in(key, 2**31 + i))(keys)
-            reply = jax.vmap(self.dynamics._move, (0, 0, 0, None))(own_keys, move.state, A, False)
+            reply = step(own_keys, move.state, A, False)
             if opens:  # nothing has been paid or told yet
                 move = move._replace(reward=jnp.zeros_like(reply.reward), info=reply.info)
             move = where_rows(waits(move), reply._replace(reward=move.reward + reply.reward), move)

@@ -168,6 +168,20 @@ def test_a_constant_of_the_rules_is_traced():
     np.testing.assert_allclose(jax.jit(jax.vmap(spin))(jnp.array([2, 10])), [0.15, 0.75], rtol=1e-4)
 
 
+def test_a_subclass_may_have_helpers_with_the_usual_names():
+    class Walk(envs.Dynamics):
+        observation_space, action_space = Discrete(3), Discrete(2)
+        _move = _step = _advance = _transition = staticmethod(jnp.add)
+
+        def reset(self, key):
+            return 0, 0
+
+        def step(self, key, x, action):
+            return self._move(x, action), self._move(x, action), 0.0, False
+
+    assert envs.make(Walk(), 2, seed=0).step([0, 1]).S_next.tolist() == [0, 1]
+
+
 def test_nested_spaces_and_any_distribution():
     class Nested(envs.Dynamics):
         observation_space = Dict([("b", Box(0, 255, (2,), np.uint8)), ("a", Discrete(1000))])
