@@ -36,6 +36,10 @@ def against(env: VectorEnv, opponent: Any, *, player: int = 0, max_moves: int = 
         player: The player to be. Pgx draws who starts each game.
         max_moves: The most moves that the others make in a row. Each step computes that many.
 
+    Raises:
+        ValueError: If the others move more often than that, or end a game before the player's
+            first move. What the player is paid before that move is not counted.
+
     >>> from coaxlike import RandomPolicy
     >>> game = from_pgx("connect_four", num_envs=64, seed=0)  # doctest: +SKIP
     >>> env = against(game, RandomPolicy(game))  # doctest: +SKIP
@@ -64,25 +68,30 @@ class Match(JaxEnv):
         super().__init__(game.dynamics, game.num_envs, seed, game.max_episode_steps, ratio)
 
     def _move(self, keys: Key, A: Batch, is_last: jax.Array) -> Move:
-        move = self._replied(keys, super()._move(keys, A, jnp.zeros_like(is_last)))
+        move = super()._move(keys, A, jnp.zeros_like(is_last))
+        move = self._replied(keys, self._observation, move)
         return move._replace(truncated=move.truncated | (is_last & ~move.terminated))
 
     def _starts(self, keys: Key) -> Start:
         state, S = super()._starts(keys)
         never = jnp.zeros_like(S["player"], bool)
-        move = self._replied(keys, Move(state, S, jnp.zeros(()), never, never, {}), opens=True)
+        move = self._replied(keys, S, Move(state, S, jnp.zeros(()), never, never, {}), opens=True)
         require(~move.done, ValueError, "the opponent ended a game before the player's first move")
         return move.state, move.s_next
 
-    def _replied(self, keys: Key, move: Move, opens: bool = False) -> Move:
-        """Let the others move until it is the player's turn. The rewards add up."""
+    def _replied(self, keys: Key, S: Batch, move: Move, opens: bool = False) -> Move:
+        """Let the others move until it is the player's turn. The rewards add up.
+
+        The opponent acts in every row, but a finished game may have no valid action. There it is
+        shown ``S``, the observations from before the move.
+        """
 
         def waits(move: Move) -> jax.Array:
             return ~move.done & (move.s_next["player"] != self.player)
 
         step = jax.vmap(self.dynamics._step_as_move, (0, 0, 0, None))
         for i in range(self.max_moves):
-            A = self._act(move.s_next)
+            A = self._act(where_rows(move.done, S, move.s_next))
             own_keys = jax.vmap(lambda key, i=i: draws.fold_in(key, 2**31 + i))(keys)
             reply = step(own_keys, move.state, A, False)
             if opens:  # nothing has been paid or told yet

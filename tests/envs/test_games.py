@@ -73,6 +73,16 @@ def test_a_step_against_an_opponent_holds_the_reply(player):
     assert (env.observation["player"] == player).all() and env.starts.all()
 
 
+def test_an_opponent_is_not_asked_about_a_finished_game():
+    def take_all(S):  # with no stones left, this is no action
+        return jnp.minimum(S["stones"], 2) - 1
+
+    env = envs.against(envs.make(Nim(3), 8, seed=0), take_all)
+    stones = np.asarray(env.observation["stones"])
+    assert set(stones) == {1, 3}
+    assert env.step([0] * 8).R.tolist() == np.where(stones == 1, 1, -1).tolist()
+
+
 def test_an_opponent_with_several_moves_and_a_time_limit():
     game = envs.make(Nim(8, moves=2), 8, seed=0, max_episode_steps=1)
     with pytest.raises(ValueError, match="pass a larger max_moves"):
