@@ -66,6 +66,7 @@ class Match(JaxEnv):
         self.opponent, self.player, self.max_moves = opponent, player, max_moves
         seed, ratio = derive(game._key, "match"), 1 if game._pool is None else game._pool.ratio
         super().__init__(game.dynamics, game.num_envs, seed, game.max_episode_steps, ratio)
+        self._random_seed, self._was_given_seed = game._random_seed, game._was_given_seed
 
     def _move(self, keys: Key, A: Batch, is_last: jax.Array) -> Move:
         move = super()._move(keys, A, jnp.zeros_like(is_last))

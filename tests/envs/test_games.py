@@ -102,6 +102,17 @@ def test_a_random_opponent_wins_its_share_and_keeps_its_own_stream():
     assert (pi._key == key).all()
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_match_without_a_seed_resumes(tmp_path):
+    def step(agent, t):
+        return agent, {"t": t}
+
+    for steps in 1, 2:
+        agent = cl.Agent(env=envs.against(envs.make(Nim(3)), take_one))
+        result = cl.training.run(step, agent, steps, checkpoint_dir=tmp_path, progress=False)
+    assert result.metrics["step"][-1] == 2
+
+
 def test_what_is_no_game_or_no_opponent_is_refused():
     game = envs.make(Nim(3), seed=0)
     with pytest.raises(TypeError, match="game of several players"):
