@@ -6,8 +6,16 @@ from typing import Any
 import numpy as np
 
 from coaxlike.ops.arguments import as_axis
-from coaxlike.stats.reading import RETURN, Scores, as_numbers, is_run, listed, parts_of
-from coaxlike.training.plots import history_of
+from coaxlike.stats.reading import (
+    RETURN,
+    Scores,
+    as_numbers,
+    is_run,
+    listed,
+    metrics_of,
+    metrics_with,
+    parts_of,
+)
 
 
 def by_method(sweep: Scores, names: Iterable[Hashable], *, axis: int = 0) -> dict[Any, Scores]:
@@ -90,7 +98,7 @@ def normalize(
 
 def _scaled(runs: Any, ends: np.ndarray, name: str, where: str) -> Any:
     if is_run(runs):
-        history = history_of(runs, name)
+        history = metrics_with(runs, name)
         return {**history, name: _scaled(as_numbers(history[name], where), ends, name, where)}
     if isinstance(runs := listed(runs), list):
         return [_scaled(run, ends, name, where) for run in runs]
@@ -99,7 +107,7 @@ def _scaled(runs: Any, ends: np.ndarray, name: str, where: str) -> Any:
 
 
 def _distinct(names: Any) -> list[Hashable]:
-    if isinstance(names, str) or not isinstance(names, Iterable):
+    if isinstance(names, str | set | frozenset) or not isinstance(names, Iterable):
         raise TypeError(f"names must be a list with a name for each part, got {names!r}")
     # By way of text, a float32 rate of 0.001 is not named 0.0010000000474974513.
     names = [
@@ -117,7 +125,7 @@ def _split(whole: Any, names: list[Hashable] | None, axis: int, where: str) -> d
         array = as_numbers(listed(whole), where)
         names, axis = _fitted(names, axis, array.shape, where)
         return {name: array.take(i, axis) for i, name in enumerate(names)}
-    history = {key: np.asarray(x) for key, x in getattr(whole, "metrics", whole).items()}
+    history = {key: np.asarray(x) for key, x in metrics_of(whole).items()}
     lanes = max((x.shape[1:] for x in history.values()), key=len)
     if not lanes:
         raise ValueError(f"{where} is a single run, with no axis to split")

@@ -18,6 +18,7 @@ Scores: TypeAlias = Any  # arrays, lists and runs, alone or in dicts
 Tasks = dict[Hashable, np.ndarray]  # runs along the last axis; a lone task's name is None
 
 RETURN = "episode_return"
+_CLOCKS = "step", "env_steps"
 _SPLIT = "Split a sweep over settings with stats.by_method"
 
 
@@ -29,13 +30,34 @@ class Curves(NamedTuple):
 
 def is_run(x: object) -> bool:
     """Whether it is a ``Run``, or the metrics of one."""
-    return isinstance(history := getattr(x, "metrics", x), Mapping) and "step" in history
+    return isinstance(history := metrics_of(x), Mapping) and "step" in history
+
+
+def metrics_of(run: Any) -> History:
+    """The metrics of a ``Run``, or those that a dict or a data frame holds."""
+    return _by_column(getattr(run, "metrics", run))
+
+
+def metrics_with(run: Any, name: str) -> History:
+    """The same, which must have the named one, and whose steps are an array."""
+    try:
+        history = history_of(metrics_of(run), name)
+    except ValueError as error:
+        if hasattr(run, "metrics"):
+            raise
+        raise ValueError(
+            f"{error}. Whatever has a 'step' is read as metrics, so name no method or task so."
+        ) from None
+    return {key: np.asarray(x) if key in _CLOCKS else x for key, x in history.items()}
+
+
+def _by_column(x: Any) -> Any:
+    return {column: x[column] for column in x.columns} if hasattr(x, "columns") else x
 
 
 def parts_of(scores: Scores, where: str) -> dict[Hashable, Any] | None:
     """What a dict or the columns of a data frame hold, by name. ``None`` for any other form."""
-    if hasattr(scores, "columns"):
-        scores = {column: scores[column] for column in scores.columns}
+    scores = _by_column(scores)
     if is_run(scores) or not isinstance(scores, Mapping):
         return None
     if not scores:
@@ -132,7 +154,7 @@ def _histories(runs: Any, name: str, where: str) -> list[History]:
         )
     histories: list[History] = []
     for run in [runs] if is_run(runs) else runs:
-        history = history_of(run, name)
+        history = metrics_with(run, name)
         values, size = as_numbers(history[name], f"{name} of {where}"), len(history["step"])
         if values.ndim > 2:
             raise ValueError(
@@ -143,6 +165,11 @@ def _histories(runs: Any, name: str, where: str) -> list[History]:
             raise ValueError(
                 f"{name} of {where} must have a row for each of its {size} steps, and at least one "
                 f"number, got shape {values.shape}"
+            )
+        if not (np.diff(steps := as_numbers(history["step"], f"step of {where}")) > 0).all():
+            raise ValueError(
+                f"the steps of {where} must rise, got {steps}. If these are the rows of several "
+                "runs, pass a list with the rows of each."
             )
         histories.append({**history, name: values})
     for i, lane in enumerate(lane for history in histories for lane in lanes_of(history, name)):

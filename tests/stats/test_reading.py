@@ -28,6 +28,9 @@ class Frame:
     def __getitem__(self, column):
         return np.array(self._data[column])
 
+    def __array__(self, dtype=None, copy=None):
+        return np.transpose([*self._data.values()])
+
 
 FORMS = {
     "tuple": lambda: (1, 2, 6),
@@ -64,6 +67,15 @@ def test_the_columns_of_a_data_frame_are_named_and_so_not_episodes():
     assert stats.iqm(Frame(a=[0, 0], b=[10, 10])).runs == (2, 2)
 
 
+def test_a_data_frame_with_steps_is_a_run():
+    frames = [Frame(step=[100, 200], episode_return=[0, x]) for x in (1, 2, 6)]
+    assert tuple(stats.bootstrap(frames, "mean")) == (3, 1, 6)
+    assert stats.learning_curve(frames, statistic="mean")[1].value.tolist() == [0, 3]
+    assert stats.iqm(stats.normalize({"a": frames}, {"a": (0, 2)})).value == 1.5
+    with pytest.warns(UserWarning, match="got 1 run on 1 task"):
+        assert stats.iqm(frames[2]).value == 6
+
+
 @pytest.mark.parametrize(
     ("scores", "error", "message"),
     [
@@ -82,6 +94,8 @@ def test_the_columns_of_a_data_frame_are_named_and_so_not_episodes():
         (run([1, np.inf]), ValueError, "run 1 of scores reported an infinite episode_return"),
         ({"step": [1], "loss": [2]}, ValueError, "no metric 'episode_return'"),
         ({"step": [1, 2], "episode_return": [[1, 2]] * 3}, ValueError, "each of its 2 steps"),
+        ({"step": [1, 2], "cosine": [3, 4]}, ValueError, "name no method or task so"),
+        (Frame(step=[1, 1], lane=[0, 1], episode_return=[2, 3]), ValueError, "steps .* must rise"),
         ([run(1), 2.0], TypeError, "must be a Run, a list of them"),
         ({"ppo": {"Pong": [1, 2]}}, TypeError, r"scores\['ppo'\] must be the runs of one task"),
     ],
@@ -139,6 +153,7 @@ def test_normalising_keeps_the_form_and_leaves_the_scores_alone():
         (lambda: stats.by_task([1, 2]), ValueError, r"has an axis 1, got one of shape \(2,\)"),
         (lambda: stats.by_task([[1, 2], [3]]), ValueError, "rows differ in length"),
         (lambda: stats.by_method(np.eye(2), "ab"), TypeError, "names must be a list"),
+        (lambda: stats.by_method(np.eye(2), {"a", "b"}), TypeError, "names must be a list"),
         (lambda: stats.by_method(np.eye(2), ["a", "a"]), ValueError, "names must all differ"),
         (lambda: stats.by_method(run(1, 2), ["a", "b"]), ValueError, "is a single run"),
         (lambda: stats.normalize([1, 2], {}), TypeError, "must be a dict by task"),
