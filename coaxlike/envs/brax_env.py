@@ -32,7 +32,8 @@ def from_brax(
     """A batch of a Brax environment. Needs the ``brax`` extra.
 
     Actions lie in ``[-1, 1]``. The info is the state's ``metrics`` and ``info`` in one dict. The
-    time limit is that of an ``EpisodeWrapper``, or else 1,000 steps.
+    time limit is that of an ``EpisodeWrapper``, or else 1,000 steps. ``max_episode_steps`` can
+    only lower a wrapper's.
 
     Args:
         env: A name, or one environment. An ``AutoResetWrapper`` round it is taken off, since it

@@ -35,7 +35,8 @@ def from_jumanji(
     masks combinations, such as a row and a column, the action is one ``Discrete`` over them all,
     in row-major order. A last step is terminated if its discount is 0, and otherwise truncated.
     The info is the step's ``extras``. If several agents each get a reward, ``Outcome.R`` is the
-    sum, and ``info["rewards"]`` has the parts.
+    sum, and ``info["rewards"]`` has the parts. ``max_episode_steps`` can only lower the task's own
+    ``time_limit``.
 
     Args:
         env: A name, or one environment. An ``AutoResetWrapper`` round it is taken off.
