@@ -142,7 +142,7 @@ def _episode_wrapper(env: Any) -> Any:
     return next((layer for layer in _layers(env) if isinstance(layer, kind)), None)
 
 
-def _bare(env: Any, resetting: type, batching: tuple[type, ...]) -> Any:
+def _bare(env: Any, resetting: type[Any], batching: tuple[type, ...]) -> Any:
     env = env.env if isinstance(env, resetting) else env
     for layer in _layers(env):
         refuse_wrapper(layer, resetting, *batching)

@@ -108,7 +108,7 @@ def _as_int32(seed: int) -> int:
 
 
 def _check_pool(pool: Any, size: int | None) -> None:
-    if not isinstance(pool, gymnasium.vector.VectorEnv):
+    if not issubclass(type(pool), gymnasium.vector.VectorEnv):
         raise TypeError("env must have Gymnasium's interface: make it with envpool.make_gymnasium")
     if pool.is_async:
         raise ValueError("the pool must be synchronous: leave out batch_size")

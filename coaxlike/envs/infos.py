@@ -30,7 +30,7 @@ def info_of_step(given: Any, size: int) -> Info:
         return info
     info = {key: copy.deepcopy(x) for key, x in given.items() if key not in _OF_THE_RESET}
     if "final_info" in given:
-        for i in np.flatnonzero(given.get("_final_info", np.ones(size))):
+        for i in np.flatnonzero(given.get("_final_info", np.ones(size))).tolist():
             add_row(info, _row_of(given["final_info"], i), i, size)
     return info
 
