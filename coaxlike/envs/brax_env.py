@@ -32,7 +32,8 @@ def from_brax(
     """A batch of a Brax environment. Needs the ``brax`` extra.
 
     Actions lie in ``[-1, 1]``. The info is the state's ``metrics`` and ``info`` in one dict. The
-    time limit is that of an ``EpisodeWrapper``, or else 1,000 steps.
+    time limit is that of an ``EpisodeWrapper``, or else 1,000 steps. ``max_episode_steps`` can
+    only lower a wrapper's.
 
     Args:
         env: A name, or one environment. An ``AutoResetWrapper`` round it is taken off, since it
@@ -141,7 +142,7 @@ def _episode_wrapper(env: Any) -> Any:
     return next((layer for layer in _layers(env) if isinstance(layer, kind)), None)
 
 
-def _bare(env: Any, resetting: type, batching: tuple[type, ...]) -> Any:
+def _bare(env: Any, resetting: type[Any], batching: tuple[type, ...]) -> Any:
     env = env.env if isinstance(env, resetting) else env
     for layer in _layers(env):
         refuse_wrapper(layer, resetting, *batching)

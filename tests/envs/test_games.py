@@ -73,6 +73,16 @@ def test_a_step_against_an_opponent_holds_the_reply(player):
     assert (env.observation["player"] == player).all() and env.starts.all()
 
 
+def test_an_opponent_is_not_asked_about_a_finished_game():
+    def take_all(S):  # with no stones left, this is no action
+        return jnp.minimum(S["stones"], 2) - 1
+
+    env = envs.against(envs.make(Nim(3), 8, seed=0), take_all)
+    stones = np.asarray(env.observation["stones"])
+    assert set(stones) == {1, 3}
+    assert env.step([0] * 8).R.tolist() == np.where(stones == 1, 1, -1).tolist()
+
+
 def test_an_opponent_with_several_moves_and_a_time_limit():
     game = envs.make(Nim(8, moves=2), 8, seed=0, max_episode_steps=1)
     with pytest.raises(ValueError, match="pass a larger max_moves"):
@@ -90,6 +100,17 @@ def test_a_random_opponent_wins_its_share_and_keeps_its_own_stream():
     first, again = (cl.training.evaluate(take_one, env, 1_000, seed=1) for _ in range(2))
     assert abs(first.mean()) < 0.1 and set(first) == {-1, 1} and (first == again).all()
     assert (pi._key == key).all()
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_match_without_a_seed_resumes(tmp_path):
+    def step(agent, t):
+        return agent, {"t": t}
+
+    for steps in 1, 2:
+        agent = cl.Agent(env=envs.against(envs.make(Nim(3)), take_one))
+        result = cl.training.run(step, agent, steps, checkpoint_dir=tmp_path, progress=False)
+    assert result.metrics["step"][-1] == 2
 
 
 def test_what_is_no_game_or_no_opponent_is_refused():
