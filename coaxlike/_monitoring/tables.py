@@ -18,8 +18,11 @@ from coaxlike._io.atomic import atomic_write
 Row = dict[str, Any]
 
 # A name that a spreadsheet could trim, or take for a formula, a number, a bool or a date.
-_MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
-_NOT_TEXT = re.compile(rf"(?is)$|[\W\d]|.*\s$|(true|false)$|({_MONTHS})[a-z]*[-/ ]\d+$")
+_MONTHS = (
+    "jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|"
+    "nov(ember)?|dec(ember)?"
+)
+_NOT_TEXT = re.compile(rf"(?is)$|[\W\d]|.*\s$|(true|false)$|({_MONTHS})[-/., \d]*\d$")
 
 
 class Table(ABC):
@@ -91,7 +94,7 @@ class JsonLines(Table):
         return "".join(json.dumps({k: as_json(x) for k, x in row.items()}) + "\n" for row in rows)
 
     def _parse(self, text: str) -> Iterator[Row]:
-        lines = text.split("\n")
+        lines = re.split("\r\n?|\n", text)
         for number, line in enumerate(lines, 1):
             try:
                 row = json.loads(line)

@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Callable
 from contextlib import closing
+from copy import deepcopy
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -15,7 +16,7 @@ from coaxlike._base.hosts import from_each
 from coaxlike._compat import setting
 from coaxlike._rows.storage import has_lost
 from coaxlike.core.agent import Agent
-from coaxlike.core.graph import walk
+from coaxlike.core.graph import slots_of, walk
 from coaxlike.errors import TraceError
 from coaxlike.ops.arguments import as_count
 from coaxlike.training.chunks import CompiledSteps
@@ -171,7 +172,7 @@ def run(
         given: dict[str, Any] = {}
         try:
             row |= scored()
-            return callback is not None and bool(callback(steps.agent, given := dict(row)))
+            return callback is not None and bool(callback(steps.agent, given := deepcopy(row)))
         finally:  # after an error too, since the run then saves
             reporter.record(row | reporter.added(row, given))
 
@@ -215,8 +216,11 @@ def run(
 
 
 def _lanes(agent: Agent, sweep_axes: int) -> tuple[int, ...]:
-    held = [node._traced for node in walk([agent])[1]] if sweep_axes else []
-    return next((np.shape(leaf)[:sweep_axes] for leaf in jax.tree.leaves(held)), ())
+    graph, nodes = walk([agent])
+    for i, name, field in slots_of(graph) if sweep_axes else ():
+        for leaf in jax.tree.leaves(field._as_arrays(nodes[i]._traced[name])):
+            return np.shape(leaf)[:sweep_axes]
+    return ()
 
 
 def _save_after(error: BaseException, steps: Steps, save: Callable[[], None] | None) -> None:

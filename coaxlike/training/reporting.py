@@ -141,9 +141,9 @@ class Reporter:
     def _by_lane(self, row: Mapping[str, Any]) -> list[Row]:
         lanes = self._lanes
         axes = ["lane"] if len(lanes) == 1 else [f"lane_{i}" for i in range(len(lanes))]
-        columns = {
-            f"reported/{name}" if name in axes else name: np.broadcast_to(value, lanes)
-            for name, value in row.items()
+        columns = {  # a count has more axes if the step does its own vmap
+            f"reported/{k}" if k in axes else k: np.broadcast_to(lane_means(x, lanes), lanes)
+            for k, x in row.items()
         }
         return [
             {"step": row["step"], **dict(zip(axes, lane, strict=True))}

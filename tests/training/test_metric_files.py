@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from coaxlike import Agent
 from coaxlike._monitoring.tables import Csv, JsonLines
-from tests.small import run
+from coaxlike.td_learning import SimpleTD
+from tests.small import make_v, run
 
 
 def report_t(agent, t):
@@ -116,7 +117,8 @@ def test_a_new_run_moves_the_old_file_aside(tmp_path):
 
 def test_names_stay_text_and_come_once_after_a_resume(tmp_path):
     marked = ["=1+1", "+x", "-x", "@x", "\t=x", " =x", "'x", "1e5", "TRUE", "dec/1"]
-    plain = ['a,"b"', "a\nb\rc", "größe/π", "decay"]
+    marked += ["dec1", "SEPT2", "March 1, 2020"]
+    plain = ['a,"b"', "a\nb\rc", "größe/π", "decay", "decoder/1"]
 
     def step(agent, t):
         return agent, dict.fromkeys(marked + plain, 1)
@@ -125,7 +127,7 @@ def test_names_stay_text_and_come_once_after_a_resume(tmp_path):
         logged_run(tmp_path, start + 1, step, start=start)
     header, *rows = cells(tmp_path / "m.csv")
     assert header == ["step", *(f"'{name}" for name in marked), *plain]
-    assert [row[1:] for row in rows] == [["1.0"] * 14] * 3
+    assert [row[1:] for row in rows] == [["1.0"] * 18] * 3
     assert (tmp_path / "m.csv").read_bytes().startswith(b"\xef\xbb\xbfstep,")
     assert list(objects(tmp_path / "m.jsonl")[-1]) == ["step", *marked, *plain]
 
@@ -184,3 +186,28 @@ def test_bad_paths_are_refused_before_the_first_step(tmp_path):
 def test_only_the_first_process_writes(tmp_path, monkeypatch):
     monkeypatch.setattr(jax, "process_index", lambda: 1)
     assert logged_run(tmp_path, 1).step == 1 and not list(tmp_path.iterdir())
+
+
+def test_a_callback_that_changes_an_array_in_place_changes_no_metric(tmp_path):
+    def callback(agent, metrics):
+        metrics["x"] *= 100
+
+    options = {"compiled": True, "sweep_axes": 1, "callback": callback}
+    agent = Agent(x=np.float32([1, 2]))
+    result = logged_run(tmp_path, 1, lambda agent, t: (agent, {"x": agent.x}), agent, **options)
+    assert result.metrics["x"].tolist() == [[1, 2]]
+    assert [row["x"] for row in objects(tmp_path / "m.jsonl")] == [1, 2]
+
+
+def test_lanes_that_the_run_is_not_told_of_are_averaged(tmp_path):
+    learner = SimpleTD(make_v())
+    agents = jax.tree.map(lambda x: np.stack([x, x]), Agent(learner=learner))
+    logged_run(tmp_path, 1, agent=agents)
+    assert objects(tmp_path / "m.jsonl") == [{"step": 1, "t": 0, "skipped_updates": 0}]
+
+
+@pytest.mark.parametrize("end", ["\r", "\r\n"])
+def test_json_lines_with_other_line_ends_go_on(tmp_path, end):
+    (tmp_path / "m.jsonl").write_bytes(f'{{"step": 1}}{end}{{"step": 2}}{end}'.encode())
+    logged_run(tmp_path, 3, start=2)
+    assert [row["step"] for row in objects(tmp_path / "m.jsonl")] == [1, 2, 3]
