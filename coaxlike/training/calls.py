@@ -26,6 +26,7 @@ def call(agent: Agent, function: Callable[..., Any], *args: PyTree) -> PyTree:
         function: The function.
         *args: Pytrees of arrays and numbers, such as the step number. They are traced.
 
+    >>> from coaxlike import Agent
     >>> def add(agent, x):
     ...     agent.total += x
     ...     return agent.total
