@@ -3,13 +3,16 @@
 import copy
 from typing import Any, TypeVar
 
+import jax
+
 from coaxlike._base.public import is_published
 from coaxlike.approximators.memory import Recurrent, has_memory
 from coaxlike.approximators.value_policies import ValueBasedPolicy
 from coaxlike.core import programs
 from coaxlike.core.component import Component
-from coaxlike.core.graph import build, slots_of, walk
+from coaxlike.core.graph import build, holds_component, slots_of, walk
 from coaxlike.core.seeding import Seeded
+from coaxlike.envs import VectorEnv
 from coaxlike.normalizers import ObservationNormalizer
 from coaxlike.ops.keys import derive
 from coaxlike.typing import Array, ArrayLike, Batch
@@ -31,15 +34,17 @@ class Actor(Component):
     def __init__(
         self, policy: Any, num_envs: int, greedy: bool, normalize: bool, seed: Array | None
     ) -> None:
-        if isinstance(policy, Component):
-            policy = twin_of(policy)
+        originals = {id(part) for part in streams_of(policy)}
+        if isinstance(policy, Component):  # one that holds the environment must see it move
+            policy = twin_of(policy, shared=(VectorEnv,))
         elif hasattr(policy, "act"):
             policy = copy.copy(policy)
         self.policy, self.greedy, self.normalize = policy, greedy, normalize
         if has_memory(policy):
             policy.reset(num_envs)
-        for part in streams_of(policy) if seed is not None else ():
-            part._key = derive(part._key ^ seed, "actor")
+        for part in streams_of(policy):
+            if seed is not None and id(part) not in originals:
+                part._key ^= derive(seed, "actor")
 
     def act(self, S: Batch, starts: ArrayLike | None) -> Batch:
         """The actions. Only a policy with memory needs ``starts``."""
@@ -68,13 +73,35 @@ def check_policy(policy: object) -> None:
         raise TypeError(f"policy must be a policy or a function, got {type(policy).__name__}")
 
 
-def twin_of(component: C) -> C:
-    """A copy, children included, that the present trace may change. No array is copied or read."""
+def twin_of(component: C, shared: tuple[type, ...] = (), dropped: tuple[type, ...] = ()) -> C:
+    """A copy, children included, that the present trace may change. No array is copied or read.
+
+    Args:
+        component: The original. To write to replay in the copy would take it from this one.
+        shared: The kinds of parts that are not copied.
+        dropped: The kinds that have ``None`` in their place.
+    """
     graph, nodes = walk([component])
     slots = [(nodes[i], name) for i, name, _ in slots_of(graph)]
     for slot in slots:
         programs.note_read(*slot)
-    return build(graph, [node._traced[name] for node, name in slots])[0]
+    twins = build(graph, [node._traced[name] for node, name in slots])
+    others = {
+        id(twin): node if isinstance(node, shared) else None
+        for node, twin in zip(nodes, twins, strict=True)
+        if isinstance(node, shared + dropped)
+    }
+    for twin in twins if others else ():
+        for name, value in list(vars(twin).items()):
+            if holds_component(value):
+                Component.__setattr__(twin, name, _replaced(value, others))
+    return twins[0]
+
+
+def _replaced(children: Any, others: dict[int, Component | None]) -> Any:
+    return jax.tree.map(
+        lambda x: others.get(id(x), x), children, is_leaf=lambda x: isinstance(x, Component)
+    )
 
 
 def streams_of(thing: object) -> list[Seeded]:
@@ -84,4 +111,6 @@ def streams_of(thing: object) -> list[Seeded]:
 
 def lanes_of(thing: object) -> tuple[int, ...]:
     """The axes of the ``vmap`` calls that a policy or an environment was built under."""
-    return next((part._traced["_key"].shape[:-1] for part in streams_of(thing)), ())
+    # A user's policy with no stream of its own may hold a sweep and be none, as a committee does.
+    parts = streams_of(thing) if isinstance(thing, Seeded | VectorEnv) else []
+    return next((part._traced["_key"].shape[:-1] for part in parts), ())

@@ -32,7 +32,7 @@ _ENDLESS = 100_000  # steps
 
 # Calls with no seed play new episodes each time, though they leave a JAX environment as it is.
 _unseeded_calls: "weakref.WeakKeyDictionary[VectorEnv, int]" = weakref.WeakKeyDictionary()
-_run: ContextVar[tuple[list[Agent], int] | None] = ContextVar("run", default=None)
+_run: ContextVar[tuple[Agent, Agent, int] | None] = ContextVar("run", default=None)
 
 
 class _Plan(NamedTuple):
@@ -67,8 +67,8 @@ def evaluate(
         policy: A policy, or a function from a batch of observations to a batch of actions.
         env: A :class:`~coaxlike.envs.VectorEnv`, or whatever
             :func:`~coaxlike.envs.from_gymnasium` takes, such as an id. A JAX environment is left
-            as it was, and may be swept as the policy is. Any other is reset, so don't pass the
-            one that is being trained on.
+            as it was, and may be swept as the policy is. Any other is reset, as is a subclass of
+            your own, so don't pass the one that is being trained on.
         num_episodes: The number of episodes.
         greedy: Whether a policy takes its mode. Otherwise its actions are drawn.
         seed: Seeds the environment and the policy's draws. Different seeds give unrelated
@@ -95,9 +95,10 @@ def evaluate(
             "under a JAX transform, evaluate needs a JAX environment, as from coaxlike.envs.make. "
             f"Got {env!r}, which would run in Python."
         )
-    if (run := _run.get()) is not None:
-        _refuse_training_env(run[0], env)
-        seed = run[1] if seed is None else seed
+    if is_eager() and (run := _run.get()):  # a trace would keep the step as a constant
+        agent, twin, step = run
+        _refuse_training_env(agent, twin, env)
+        seed = step if seed is None else seed
     with ExitStack() as stack:
         if isinstance(env, str):
             env = from_gymnasium(env, num_envs=min(num_episodes, _MOST_COPIES))
@@ -122,23 +123,33 @@ def evaluate(
 
 
 @contextmanager
-def during_run(agents: list[Agent], step: int) -> Iterator[None]:
+def during_run(agent: Agent, twin: Agent, step: int) -> Iterator[None]:
     """A block in which the seed is by default the step, so that a resumed run has the same."""
-    token = _run.set((agents, step))
+    token = _run.set((agent, twin, step))
     try:
         yield
     finally:
         _run.reset(token)
 
 
-def _refuse_training_env(agents: list[Agent], env: object) -> None:
-    held = [x for part in walk(agents)[1] for x in vars(part).values()]
+def _refuse_training_env(agent: Agent, twin: Agent, env: object) -> None:
+    if isinstance(env, str) or (isinstance(env, VectorEnv) and _is_in_jax(env)):
+        return
+    # The copy of a Gymnasium environment steps the same simulators.
+    held: list[Any] = walk([agent])[1] + [x for x in walk([twin])[1] if isinstance(x, GymnasiumEnv)]
+    held += [x for part in held for x in vars(part).values()]
     held += [inner for x in held if isinstance(x, GymnasiumEnv) for inner in x._runner.envs]
-    if any(env is x for x in held) and not isinstance(env, str) and getattr(env, "_on_host", True):
+    if any(part is x for part in _envs_in(env) or [env] for x in held):
         raise ValueError(
-            "evaluate would reset the Gymnasium environment that the agent is being trained on. "
-            "Give it an id, or an environment of its own that the agent does not hold."
+            "evaluate would reset the environment that the agent is being trained on. Give it an "
+            "id, or an environment of its own that the agent does not hold."
         )
+
+
+def _envs_in(env: object) -> list[VectorEnv]:
+    """A batch of environments, and those that it wraps."""
+    parts = walk([env])[1] if isinstance(env, VectorEnv) else []
+    return [part for part in parts if isinstance(part, VectorEnv)]
 
 
 def _limit(asked: int | None, own: int | None) -> Limit:
@@ -156,8 +167,7 @@ def _has_our(thing: object, *methods: str) -> bool:
 
 
 def _is_in_jax(env: VectorEnv) -> bool:
-    envs = [part for part in walk([env])[1] if isinstance(part, VectorEnv)]
-    return all(not part._on_host and _has_our(part, "step", "reset") for part in envs)
+    return all(not part._on_host and _has_our(part, "step", "reset") for part in _envs_in(env))
 
 
 def _lanes(policy: object, env: VectorEnv) -> tuple[int, ...]:

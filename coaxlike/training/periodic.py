@@ -9,8 +9,6 @@ import numpy as np
 
 from coaxlike._rows.contents import HoldsContents
 from coaxlike.core.agent import Agent
-from coaxlike.core.component import Component
-from coaxlike.core.graph import holds_component, walk
 from coaxlike.envs import VectorEnv
 from coaxlike.ops.arguments import as_count
 from coaxlike.training.actor import twin_of
@@ -25,8 +23,9 @@ class Evaluation:
     Args:
         function: Takes the agent, and gives returns, whose mean is the score. For a sweep it takes
             all lanes at once, and their axes come first in its result, as in that of
-            :func:`evaluate`. It gets a copy, so drawing from a policy does not change the run. In
-            it, :func:`evaluate` has the number of the step as its default seed.
+            :func:`evaluate`. It gets a copy with ``None`` in place of tracers and replay, so
+            drawing from a policy does not change the run. In it, outside JAX transforms,
+            :func:`evaluate` has the number of the step as its default seed.
         every: The steps between evaluations. There is one at each multiple, and one at the end.
         keep_best: Whether to keep the agent of the highest score, also in the run's checkpoints.
 
@@ -77,8 +76,8 @@ class Evaluation:
             self._owed = step
 
     def _score(self, agent: Agent, step: int, lanes: tuple[int, ...]) -> np.ndarray:
-        twin = twin_of(agent)
-        with during_run([agent, twin], step):
+        twin = twin_of(agent, dropped=(HoldsContents,))
+        with during_run(agent, twin, step):
             returns = self._function(twin)
         score = lane_means(returns, lanes)
         if score is None or np.shape(score) != lanes:
@@ -119,16 +118,7 @@ class Evaluation:
 
 def learned_part(agent: Agent) -> Agent:
     """A snapshot without experience. To hold a replay would make the next write copy it."""
-
-    def kept(part: object) -> object:
-        return None if isinstance(part, HoldsContents | VectorEnv) else part
-
-    twin = twin_of(agent)
-    for node in walk([twin])[1]:
-        for name, value in list(vars(node).items()):
-            if holds_component(value):
-                value = jax.tree.map(kept, value, is_leaf=lambda x: isinstance(x, Component))
-                Component.__setattr__(node, name, value)
+    twin = twin_of(agent, dropped=(HoldsContents, VectorEnv))
     return jax.tree.map(lambda x: x.copy() if isinstance(x, np.ndarray) else x, twin)
 
 

@@ -241,3 +241,23 @@ def test_a_function_that_closes_over_the_environment_sees_it_move():
     assert evaluate(policy, env, 2, seed=5).tolist() == [3, 3]
     assert seen == [True, False, False] * 2
     assert (env.observation == before).all() and env.random_seed == 0 and not env.starts[0]
+
+
+def test_a_component_that_holds_the_environment_sees_it_move(env):
+    class Opener(cl.core.Component):
+        def __call__(self, S):
+            return np.asarray(self.env.starts, int)
+
+    (policy := Opener()).env = env
+    assert evaluate(policy, env, 2, seed=0).tolist() == [1, 1]
+
+
+def test_a_component_that_holds_a_sweep_is_one_policy(env):
+    class Majority(cl.core.Component):
+        def __call__(self, S):
+            return np.median(votes(self.members, S), axis=0).astype(int)
+
+    votes = jax.jit(jax.vmap(lambda member, S: member.pi.act(S, greedy=True)[0], (0, None)))
+    make = jax.jit(jax.vmap(lambda x, seed: cl.Agent(pi=with_threshold(x, env, seed))))
+    (policy := Majority()).members = make(np.array([0.5, 3.5, 4.5]), np.arange(3))
+    assert evaluate(policy, env, 2).tolist() == [2, 2]

@@ -12,8 +12,9 @@ import pytest
 import coaxlike as cl
 from coaxlike import Agent, checkpoint
 from coaxlike._rows import storage
+from coaxlike.core.packing import Weights
 from coaxlike.training import Evaluation, evaluate
-from tests.small import Counter, device_buffer, rows, run, tick
+from tests.small import Counter, device_buffer, held, rows, run, tick
 
 NAN = np.nan
 
@@ -151,3 +152,50 @@ def test_mistakes_are_named():
         run(tick, agent, 1, evaluation=evaluate)
     with pytest.raises(ValueError, match="every"):
         Evaluation(evaluate, 0)
+
+
+def test_what_the_function_does_to_its_copy_leaves_the_replay_alone():
+    def step(agent, t):
+        agent.buffer.add(rows(t[None] + 0.0))
+        return agent, {}
+
+    agent = Agent(buffer=device_buffer(9))
+    evaluation = Evaluation(lambda copy: cl.training.call(copy, lambda _: 1.0), 1)
+    run(step, agent, 2, evaluation=evaluation)
+    assert held(agent.buffer) == [0, 1]
+
+
+def test_a_compiled_function_does_not_keep_the_step_at_which_it_was_traced():
+    env = cl.envs.make("CartPole-v1", seed=0)
+
+    def scores(num_steps, **options):
+        function = jax.jit(lambda _: evaluate(lambda S: jnp.int32(S[:, 2] > 0), env, 4))
+        options |= {"compiled": False, "evaluation": Evaluation(function, 1)}
+        return run(tick, Agent(ticks=0), num_steps, **options).metrics["eval_return"].tolist()
+
+    assert scores(2)[1:] == scores(2, start=1)
+
+
+def test_a_training_environment_is_found_in_a_list_or_a_wrapper():
+    class Wrapper(cl.envs.VectorEnv):
+        num_envs = observation = step = reset = None
+
+    (wrapper := Wrapper()).inner = cl.envs.make("CartPole-v1")
+    agent = Agent(ticks=0, envs=[cl.envs.from_gymnasium(Counter()), wrapper.inner])
+    for env in agent.envs[0], wrapper:
+        with pytest.raises(ValueError, match="is being trained on"):
+            run(tick, agent, 1, evaluation=Evaluation(lambda _, x=env: evaluate(jnp.sign, x), 1))
+
+
+def test_the_lanes_are_found_after_an_eager_call_on_the_weights():
+    class Part(cl.core.Component):
+        weights = Weights()
+
+    def double(agent):
+        agent.part.weights *= 2
+
+    (agent := Agent(part=Part())).part.weights = jnp.ones((2, 3))
+    cl.training.call(agent, double)
+    evaluation = Evaluation(lambda agent: agent.part.weights, 1)
+    run(lambda agent, t: (agent, {}), agent, 1, sweep_axes=1, evaluation=evaluation)
+    assert evaluation.best_return.tolist() == [2, 2]
