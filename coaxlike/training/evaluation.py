@@ -139,7 +139,7 @@ def _refuse_training_env(agent: Agent, twin: Agent, env: object) -> None:
     held: list[Any] = walk([agent])[1] + [x for x in walk([twin])[1] if isinstance(x, GymnasiumEnv)]
     held += [x for part in held for x in vars(part).values()]
     held += [inner for x in held if isinstance(x, GymnasiumEnv) for inner in x._runner.envs]
-    if any(part is x for part in _envs_in(env) or [env] for x in held):
+    if any(part is x for part in (env, *_envs_in(env)) for x in held):
         raise ValueError(
             "evaluate would reset the environment that the agent is being trained on. Give it an "
             "id, or an environment of its own that the agent does not hold."
