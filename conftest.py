@@ -33,9 +33,15 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--quick-compile", action="store_true", help="have XLA optimise little")
+
+
 def pytest_configure(config):
-    if config.option.markexpr == "not slow":  # these tests spend their time on compiling
-        flags = [os.environ.get("XLA_FLAGS", ""), "--xla_backend_optimization_level=0"]
+    is_default = config.option.markexpr == "not slow"  # these tests spend their time on compiling
+    if is_default or config.option.quick_compile:
+        level = 0 if is_default else 1
+        flags = [os.environ.get("XLA_FLAGS", ""), f"--xla_backend_optimization_level={level}"]
         if jax.__version_info__ < (0, 11):  # which has a code generator that is a third faster
             flags.append("--xla_cpu_use_fusion_emitters=false")
         os.environ["XLA_FLAGS"] = " ".join(flags)

@@ -4,7 +4,7 @@ import jax
 import pytest
 
 from coaxlike import envs
-from tests.suites.playing import assert_same, play, replay
+from tests.suites.playing import assert_same, assert_survives_storage, play, replay
 
 craftax = pytest.importorskip("craftax.craftax_env")
 
@@ -31,6 +31,14 @@ def test_the_trajectory_is_that_of_craftax():
     assert_same(outcome.terminated, state.player_health <= 0)
     assert_same(got["info"]["score"], info["score"], 1e-4)
     assert got["info"]["score"][outcome.truncated].any()
+
+
+@pytest.mark.slow
+def test_storage(tmp_path):
+    def make(seed=1):
+        return envs.from_craftax(NAME, 2, seed=seed, reset_ratio=2)
+
+    assert_survives_storage(make(0), make, jax.numpy.array([1, 2]), tmp_path)
 
 
 def test_mistakes_are_named():
