@@ -16,9 +16,9 @@ from coaxlike.learners import Learner
 from coaxlike.normalizers import RewardNormalizer
 from docs.examples import ppo_shared
 
-GAME, NUM_ENVS, ROLLOUT, EPOCHS, MINIBATCHES = "minatar-breakout", 128, 32, 2, 4
-UNITS, RATE, LAMBDA = 64, 5e-3, 0.7
-BETA = 0.05  # with an entropy bonus of 0.01, it stalls near 11
+GAME, NUM_ENVS, ROLLOUT, EPOCHS, MINIBATCHES = "minatar-breakout", 128, 32, 2, 8
+UNITS, RATE, LAMBDA = 128, 2e-3, 0.7
+BETA = 0.04  # with an entropy bonus of 0.01, it stalls near 11
 
 
 def actor_critic(S):
