@@ -1,5 +1,6 @@
 import gc
 import os
+import tempfile
 
 import jax
 from hypothesis import HealthCheck, settings
@@ -38,6 +39,11 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # Many tests compile the same programs. Each process has its own cache: JAX takes no lock on it.
+    config.add_cleanup((cache := tempfile.TemporaryDirectory()).cleanup)
+    jax.config.update("jax_compilation_cache_dir", cache.name)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
     is_default = config.option.markexpr == "not slow"  # these tests spend their time on compiling
     if is_default or config.option.quick_compile:
         level = 0 if is_default else 1

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -21,7 +22,9 @@ def test_20_steps_equal_10_and_10_more_in_a_new_process(tmp_path):
         assert (before != after).any()
 
     root = Path(__file__).parents[2]
-    subprocess.run([sys.executable, "-m", resume.__name__, tmp_path], cwd=root, check=True)
+    # XLA has a thread for each device, and how it shares out a loop can change the last bit.
+    env = os.environ | {"JAX_NUM_CPU_DEVICES": str(jax.device_count("cpu"))}
+    subprocess.run([sys.executable, "-m", resume.__name__, tmp_path], cwd=root, env=env, check=True)
     for name, leaves in expected.items():
         with np.load(tmp_path / f"{name}.npz") as resumed:
             for (path, leaf), got in zip(leaves, resumed.values(), strict=True):
