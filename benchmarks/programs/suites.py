@@ -98,6 +98,7 @@ def compiled(carry, step, noise, is_discrete):
         nonlocal state
         state = jax.block_until_ready(rollout(*state))
 
+    run()  # it can change a weak type, which compiles again
     return run
 
 

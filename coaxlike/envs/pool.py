@@ -34,14 +34,15 @@ class StartPool(Component):
         self._spares, self._urgency = starts, jnp.zeros_like(leaf, jnp.float32, leaf.shape[:1])
 
     def take(self, is_used: jax.Array, draw: Callable[[Key], Start], keys: Key) -> Start:
-        """Give the spare starts, and replace a share of them with ``draw(keys[:share])``."""
-        spares, share = self._spares, -(-len(is_used) // self.ratio)
-        urgency = jnp.where(is_used, jnp.maximum(self._urgency, _USED), self._urgency) + 1
-        rows = jax.lax.top_k(urgency, share)[1]
+        """Replace a share of the spare starts with ``draw(keys[:share])``, and give them all."""
+        share = -(-len(is_used) // self.ratio)
+        rows = jax.lax.top_k(self._urgency, share)[1]
 
         def replace(old: jax.Array, new: jax.Array | int) -> jax.Array:
             return old.at[rows].set(new, unique_indices=True, mode="promise_in_bounds")
 
-        self._spares = jax.tree.map(replace, spares, draw(keys[:share]))
-        self._urgency = replace(urgency, 0)
-        return spares
+        # If the old ones were given, XLA would have to copy them before it writes.
+        self._spares = jax.tree.map(replace, self._spares, draw(keys[:share]))
+        urgency = replace(self._urgency, 0)
+        self._urgency = jnp.where(is_used, jnp.maximum(urgency, _USED), urgency) + 1
+        return self._spares
