@@ -23,7 +23,7 @@ BETA = 0.16  # the entropy bonus at first. With a small one, it seldom clears th
 
 
 def actor_critic(S):
-    # Each channel sums to 1. Otherwise thirty bricks drown out the ball and the paddle.
+    # Each channel sums to 1, so the bricks together weigh as much as the ball.
     X = hk.Flatten(-3)(S / jnp.maximum(S.sum((-3, -2), keepdims=True), 1))
     for _ in range(2):
         X = hk.Linear(UNITS, w_init=hk.initializers.VarianceScaling(2.0))(X)
