@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from coaxlike import Agent, envs, ops
+from coaxlike.core import tuning
 from coaxlike.core.graph import leaves_of, walk
 from coaxlike.core.programs import Constants
 from coaxlike.learners import guard
@@ -76,7 +77,8 @@ def steady_operations(step, agent):
     steps.t = 60_000
     with mock.patch.object(chunks, "_has_accelerator", lambda: True):
         block = steps._pieces(graph, values, steps.t + 100)[0].block
-    program = chunks._compile(step, graph, 0, None, block, Constants())
+    with mock.patch.object(tuning, "_runs_on_cpu", lambda: False):
+        program = chunks._compile(step, graph, 0, None, block, Constants())
     return cuda_operations(program, *chunks._by_donation(graph, values), np.int32(0), np.int32(0))
 
 

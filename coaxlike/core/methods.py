@@ -5,16 +5,14 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast, overload
 
-import jax
-
 from coaxlike._base.checks import Failure, check_fits_jax, collect_checks, is_eager
 from coaxlike._base.public import made_by, stored
 from coaxlike._base.signals import Uninterrupted
-from coaxlike._compat import compiler_options
 from coaxlike.core.component import Component, Locked
 from coaxlike.core.graph import Graph, run_on_copies, slots_of, walk, write_back
 from coaxlike.core.programs import Constants, cached_program
 from coaxlike.core.results import Results, bundled, fetched
+from coaxlike.core.tuning import whole_program
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -149,9 +147,7 @@ class _Program:
             return (result, verdicts if verdicts.complaints else None), changes
 
         program.__name__ = body.__name__
-        self._run = jax.jit(
-            program, donate_argnums=0, compiler_options=compiler_options(is_eager=True)
-        )
+        self._run = whole_program(program, is_eager=True)
 
     def __call__(self, nodes: list[Component], arrays: list[Any], donate: Sequence[int]) -> Any:
         sent = [field._send(nodes[i], name) for i, name, field in self._slots]

@@ -95,7 +95,7 @@ _UNROLLED = define_prng_impl(
 )
 
 
-def _without_loop(
+def without_loop(
     function: Callable[Concatenate[Key, P], jax.Array],
 ) -> Callable[Concatenate[Key, P], jax.Array]:
     def call(key: Key, /, *args: P.args, **kwargs: P.kwargs) -> jax.Array:
@@ -109,9 +109,9 @@ def _without_loop(
     return call
 
 
-split = _without_loop(jax.random.split)
-fold_in = _without_loop(jax.random.fold_in)
-bits = _without_loop(jax.random.bits)
-uniform = _without_loop(jax.random.uniform)
-normal = _without_loop(jax.random.normal)
-choice = _without_loop(jax.random.choice)
+split = without_loop(jax.random.split)
+fold_in = without_loop(jax.random.fold_in)
+bits = without_loop(jax.random.bits)
+uniform = without_loop(jax.random.uniform)
+normal = without_loop(jax.random.normal)
+choice = without_loop(jax.random.choice)

@@ -14,7 +14,7 @@ from coaxlike._base.checks import PASSED, Failure, Verdicts, check_fits_jax, col
 from coaxlike._base.per_env import carried_shape
 from coaxlike._base.signals import Uninterrupted
 from coaxlike._base.statics import Body
-from coaxlike._compat import compiler_options, results_of_last
+from coaxlike._compat import results_of_last
 from coaxlike._rows.storage import Storage
 from coaxlike.core.agent import Agent
 from coaxlike.core.component import locked
@@ -22,6 +22,7 @@ from coaxlike.core.control import deciding
 from coaxlike.core.graph import Graph, build, slots_of, walk, write_back
 from coaxlike.core.paths import field_paths
 from coaxlike.core.programs import Constants, cached_program
+from coaxlike.core.tuning import whole_program
 from coaxlike.training import metrics
 from coaxlike.training.blocks import Block, Known, Piece, Planner
 from coaxlike.training.devices import data_parallel, place, using, values_after
@@ -239,4 +240,4 @@ def _compile(
             results = jax.lax.with_sharding_constraint(results, NamedSharding(mesh, P()))
         return values, *results
 
-    return jax.jit(chunk, donate_argnums=0, compiler_options=compiler_options(is_eager=False))
+    return whole_program(chunk, is_eager=False)

@@ -1,0 +1,73 @@
+"""Replaces single operations in the program that a function traces to."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import jax
+from jax.extend.core import JaxprEqn, jaxpr_as_fun, jaxprs_in_params
+
+from coaxlike._compat import setting
+from coaxlike.typing import PyTree
+
+#: For an operation, a function of its operands that is to take its place, if there is one.
+Rule = Callable[[JaxprEqn], Callable[..., jax.Array] | None]
+
+# The operations that are searched, with the parameter that holds their inner programs.
+_INNER = {"jit": "jaxpr", "scan": "jaxpr", "while": "body_jaxpr", "cond": "branches"}
+
+
+def rewritten(
+    function: Callable[..., PyTree], rule: Rule, finish: Callable[[PyTree, int], PyTree] | None
+) -> Callable[..., PyTree]:
+    """A function of pytrees of arrays with a rule applied, to be compiled as a whole program.
+
+    ``finish`` gets the outputs and the number of operations, and gives the outputs.
+    """
+
+    @functools.wraps(function)
+    def call(*args: PyTree) -> PyTree:
+        if setting("jax_disable_jit") or setting("jax_debug_nans") or setting("jax_debug_infs"):
+            return function(*args)  # JAX may now run it line by line
+        # As one operation, the program is not gone through again when it is called.
+        closed, shapes = jax.make_jaxpr(jax.jit(function), return_shape=True)(*args)
+        leaves = jaxpr_as_fun(_rewrite(closed, rule, {}))(*jax.tree.leaves(args))
+        outputs = jax.tree.unflatten(jax.tree.structure(shapes), leaves)
+        return outputs if finish is None else finish(outputs, _size(closed.jaxpr, {}))
+
+    return call
+
+
+def _rewrite(closed: Any, rule: Rule, done: dict[int, Any]) -> Any:
+    """JAX lowers an inner program once however often it is called, so each stays one object."""
+    if isinstance(closed, tuple):
+        branches = tuple(_rewrite(branch, rule, done) for branch in closed)
+        return closed if _same(branches, closed) else branches
+    if id(closed) not in done:
+        eqns = [_rewrite_one(eqn, rule, done) for eqn in closed.jaxpr.eqns]
+        done[id(closed)] = closed
+        if not _same(eqns, closed.jaxpr.eqns):
+            done[id(closed)] = closed.replace(jaxpr=closed.jaxpr.replace(eqns=eqns))
+    return done[id(closed)]
+
+
+def _rewrite_one(eqn: JaxprEqn, rule: Rule, done: dict[int, Any]) -> JaxprEqn:
+    if (name := _INNER.get(eqn.primitive.name)) in eqn.params:
+        inner = _rewrite(eqn.params[name], rule, done)
+        return eqn if inner is eqn.params[name] else eqn.replace(params={**eqn.params, name: inner})
+    if (replacement := rule(eqn)) is None:
+        return eqn
+    with eqn.ctx.manager:  # the settings under which the operation was traced
+        [call] = jax.make_jaxpr(jax.jit(replacement))(*(var.aval for var in eqn.invars)).eqns
+    return eqn.replace(primitive=call.primitive, params=call.params)
+
+
+def _same(first: Iterable[object], second: Iterable[object]) -> bool:
+    return all(x is y for x, y in zip(first, second, strict=True))
+
+
+def _size(jaxpr: Any, known: dict[int, int]) -> int:
+    if id(jaxpr) not in known:
+        inner = (x for eqn in jaxpr.eqns for x in jaxprs_in_params(eqn.params))
+        known[id(jaxpr)] = len(jaxpr.eqns) + sum(_size(x, known) for x in inner)
+    return known[id(jaxpr)]

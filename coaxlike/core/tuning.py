@@ -1,0 +1,79 @@
+"""Compiles a whole program, with some operations swapped for forms that a CPU runs faster.
+
+They come from users' networks and from differentiation, so only the traced program shows them.
+"""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+
+from coaxlike._compat import compiler_options
+from coaxlike._compat.inline import inline
+from coaxlike._compat.rewriting import JaxprEqn, rewritten
+from coaxlike.ops.draws import without_loop
+
+# Below these sizes, the gain is not worth a kernel more to compile.
+_MANY_BITS, _MANY_ROWS = 4096, 128
+# Beyond these, XLA's own form is as fast.
+_FEW_TERMS, _FEW_UNITS = 4, 128
+
+
+def whole_program(function: Callable[..., Any], is_eager: bool) -> Callable[..., Any]:
+    """``jax.jit`` of an eager call or a chunk of a run. Its first argument is donated."""
+    if _runs_on_cpu():
+        rule = partial(_faster, is_eager=is_eager)
+        function = rewritten(function, rule, inline if is_eager else None)
+    return jax.jit(function, donate_argnums=0, compiler_options=compiler_options(is_eager))
+
+
+def _runs_on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def _faster(eqn: JaxprEqn, is_eager: bool) -> Callable[..., jax.Array] | None:
+    if eqn.primitive.name not in ("random_bits", "dot_general"):
+        return None
+    arrays: list[Any] = [var.aval for var in (*eqn.invars, *eqn.outvars)]
+    if any(x.sharding.mesh.explicit_axes for x in arrays):  # each step would need a sharding
+        return None
+    if eqn.primitive.name == "random_bits":  # as for a mask of dropout
+        is_large = arrays[-1].size >= _MANY_BITS and arrays[-1].dtype == np.uint32
+        return without_loop(partial(eqn.primitive.bind, **eqn.params)) if is_large else None
+
+    (left, right), batch = eqn.params["dimension_numbers"]
+    precision = eqn.params["precision"]
+    is_plain = all(x.ndim == 2 and x.dtype == np.float32 for x in arrays) and not any(batch)
+    if not is_plain or not isinstance(precision, tuple | None):
+        return None
+    [i], [j] = left, right
+    # An eager call has costs that dwarf this gain, and it takes a tenth longer to compile.
+    if 0 < arrays[0].shape[i] <= _FEW_TERMS and not is_eager:
+        return partial(_written_out, i=i, j=j)
+    if i == j == 0 and arrays[0].shape[0] >= _MANY_ROWS and max(arrays[-1].shape) <= _FEW_UNITS:
+        return partial(_over_rows, precision=precision)
+    return None
+
+
+def _written_out(x: jax.Array, y: jax.Array, i: int, j: int) -> jax.Array:
+    """A product as a sum of outer products, which fuses with a layer's bias and activation."""
+    terms = (
+        lax.index_in_dim(x, k, i, False)[:, None] * lax.index_in_dim(y, k, j, False)[None]
+        for k in range(x.shape[i])
+    )
+    return reduce(lax.add, terms)
+
+
+def _over_rows(x: jax.Array, y: jax.Array, precision: lax.PrecisionLike) -> jax.Array:
+    """``x.T @ y``, the gradient of a layer's weights. XLA's fast kernel takes no transposed ``x``.
+
+    So the narrower matrix is transposed apart. The barriers keep XLA from folding that back in.
+    """
+    is_swapped = y.shape[1] <= x.shape[1]
+    narrow, wide = (y, x) if is_swapped else (x, y)
+    product = lax.dot(lax.optimization_barrier(narrow.T), wide, precision=precision)
+    product = lax.optimization_barrier(product)
+    return product.T if is_swapped else product

@@ -1,0 +1,180 @@
+"""What a CPU gets in place of some operations gives the same results, and runs in its caller."""
+
+from collections import Counter
+from functools import partial
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from jax.sharding import AxisType, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+from coaxlike import Agent, training
+from coaxlike._base.jit import often_run
+from coaxlike.core import Component, State, compiled
+from coaxlike.core.tuning import whole_program
+from tests.test_jax_settings import STRICT, settings
+
+pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU is tuned")
+
+KEY = jax.random.key(3)
+RNG = np.random.default_rng(0)
+
+
+def tuned(function, is_eager=False):
+    return partial(whole_program(lambda _, *args: function(*args), is_eager), None)
+
+
+def operations(function, *args):
+    program = tuned(function)
+    text = program.func.lower(None, *args).as_text()
+    names = "while", "dot_general", "optimization_barrier"
+    return Counter({name: text.count(f"stablehlo.{name}") for name in names})
+
+
+def normal(*shape):
+    return RNG.normal(size=shape).astype(np.float32)
+
+
+@given(
+    terms=st.sampled_from([0, 1, 4, 5, 128]),
+    sides=st.sampled_from([(1, 3), (3, 3), (7, 2)]),
+    axes=st.tuples(st.integers(0, 1), st.integers(0, 1)),
+)
+def test_a_product_is_that_of_numpy(terms, sides, axes):
+    x, y = (np.moveaxis(normal(terms, n), 0, axis) for n, axis in zip(sides, axes, strict=True))
+    with settings(**STRICT):
+        product = tuned(partial(jnp.tensordot, axes=axes))(x, y)
+    np.testing.assert_allclose(product, np.tensordot(np.float64(x), y, axes), atol=1e-4)
+
+
+def test_the_gradient_of_a_network_is_the_same_in_its_new_form():
+    network = hk.without_apply_rng(hk.transform(lambda X: hk.nets.MLP([16, 8, 2])(X)))
+    X = normal(128, 3)
+    params = network.init(KEY, X)
+    gradient = jax.grad(lambda params, X: jnp.square(network.apply(params, X)).mean())
+    close = partial(np.testing.assert_allclose, atol=1e-6)
+    jax.tree.map(close, tuned(gradient)(params, X), jax.jit(gradient)(params, X))
+    # Of 8 products, 2 have few terms, and 3 are over the rows.
+    assert operations(gradient, params, X) == Counter(dot_general=6, optimization_barrier=6)
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.int32, jnp.complex64])
+def test_products_of_other_dtypes_are_left(dtype):
+    x = jnp.ones((2, 2), dtype)
+    assert operations(jnp.dot, x, x) == Counter(dot_general=1)
+
+
+def test_a_product_with_its_own_algorithm_is_left():
+    dot, x = partial(jnp.dot, precision="F32_F32_F32"), normal(2, 2)
+    assert operations(dot, x, x) == Counter(dot_general=1)
+
+
+def test_a_product_over_explicitly_sharded_rows_is_left():
+    mesh = jax.make_mesh((4,), ("rows",), (AxisType.Explicit,))
+    x = normal(128, 3)
+    with jax.set_mesh(mesh):
+        gram = tuned(lambda x: jnp.einsum("ni,nj->ij", x, x, out_sharding=P()), is_eager=True)
+        found = gram(jax.device_put(x, NamedSharding(mesh, P("rows"))))
+    np.testing.assert_allclose(found, x.T @ x, atol=1e-3)
+
+
+def mask(key):
+    return jax.random.bernoulli(key, 0.5, (64, 64))
+
+
+def in_old_threefry(key):
+    with jax.threefry_partitionable(False):
+        return mask(key)
+
+
+PLACES = {
+    "alone": mask,
+    "vmap": lambda key: jax.vmap(mask)(jnp.stack([key, KEY])),
+    "cond": lambda key: jax.lax.cond(mask(KEY)[0, 0], mask, lambda key: ~mask(key), key),
+    "scan": lambda key: jax.lax.map(mask, jnp.stack([key, KEY])),
+    "while": lambda key: jax.lax.while_loop(
+        lambda x: ~x.any(), lambda x: mask(key), np.zeros((64, 64), bool)
+    ),
+}
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_large_draw_has_the_same_bits_and_no_loop_of_its_own(place):
+    function, key = PLACES[place], jax.random.key(1)
+    np.testing.assert_array_equal(tuned(function)(key), function(key))
+    assert operations(function, key)["while"] == (place in ("scan", "while"))
+
+
+@pytest.mark.parametrize(
+    ("function", "impl"), [(mask, "rbg"), (in_old_threefry, "threefry2x32")], ids=["rbg", "old"]
+)
+def test_other_generators_keep_their_bits(function, impl):
+    key = jax.random.key(1, impl=impl)
+    np.testing.assert_array_equal(tuned(function)(key), function(key))
+
+
+def test_with_jit_disabled_a_function_sees_values():
+    with jax.disable_jit():
+        assert tuned(lambda x: 1 if x > 0 else 2, is_eager=True)(jnp.ones(())) == 1
+
+
+class Slow(Component):
+    value = State()
+
+    @compiled
+    def square(self):
+        self.value = jnp.tanh(self.value @ self.value)
+
+
+def ready_at_once(call):
+    """With so much work, a program that another thread runs is not done when its call returns."""
+    jax.block_until_ready(call())
+    return all(call().is_ready() for _ in range(3))
+
+
+def test_an_eager_call_returns_with_its_work_done():
+    slow = Slow()
+    slow.value = jnp.ones((600, 600))
+    often = often_run(lambda x: jnp.tanh(x @ x))
+    assert ready_at_once(lambda: slow.square() or slow.value)
+    assert ready_at_once(lambda: often(slow.value))
+
+
+def test_a_callback_of_the_user_still_runs():
+    seen = []
+
+    def note(agent):
+        jax.debug.callback(lambda x: seen.append(int(x)), agent.count)
+        agent.count += 1
+
+    agent = Agent(count=5)
+    training.call(agent, note)
+    jax.effects_barrier()
+    assert seen == [5] and agent.count == 6
+
+
+def test_a_program_that_is_slow_to_compile_stays_in_the_persistent_cache():
+    hits = []
+
+    def listen(event, **_):
+        hits.append(event.endswith("/cache_hits"))
+
+    def long(x):
+        for i in range(300):
+            x = jnp.sin(x) + i
+        return x
+
+    x = np.float32([1, 2, 3])
+    first = tuned(long, is_eager=True)(x)
+    jax.monitoring.register_event_listener(listen)
+    try:
+        second = tuned(long, is_eager=True)(x)
+    finally:
+        jax.monitoring.unregister_event_listener(listen)
+    assert sum(hits) == 1
+    np.testing.assert_array_equal(first, second)
