@@ -93,6 +93,7 @@ MAIN = [
         (
             Entry("coaxlike", "dqn_eager", smoke=TINY_DQN),
             Entry("the lean loop", "dqn_eager_bare", must=0.75, smoke=TINY_DQN),
+            Entry("the lean loop, in one thread", "dqn_eager_bare", {"inline": 1}),
             Entry("coax", "dqn_eager", COAX | {"steps": 200}, "coax", aim=15),
             *_baselines("DQN", 200, sb3={"must": 3}, sbx={"must": 3}),
         ),

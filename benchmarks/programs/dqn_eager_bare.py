@@ -1,7 +1,8 @@
 """The lean loop: DQN in a Python loop with no RL library, and as little traffic as can be.
 
 Its replay is one NumPy array, from which it draws rows with replacement. It acts by a NumPy argmax
-of one jitted forward pass, and reads back only the loss of its one jitted update.
+of one jitted forward pass, and reads back only the loss of its one jitted update. With `--inline 1`,
+JAX is set to run each program in the thread that calls it.
 """
 
 import math
@@ -25,7 +26,8 @@ def learn(state, X):
     return bare.learn(state, (X[:, :4], X[:, 4], X[:, 5], X[:, 6], X[:, 7:]))
 
 
-def setup(steps=500, capacity=50_000, batch_size=64):
+def setup(steps=500, capacity=50_000, batch_size=64, inline=0):
+    jax.config.update("jax_cpu_enable_async_dispatch", not inline)
     env, rng = gymnasium.make("CartPole-v1"), np.random.default_rng(0)
     state, replay = jax.tree.map(jnp.copy, bare.initial_state()), np.zeros((capacity, 11), "f4")
     s, count = env.reset(seed=0)[0], 0

@@ -16,7 +16,7 @@ from jax.interpreters import mlir
 from coaxlike._compat import setting
 from coaxlike.typing import PyTree
 
-_QUICKLY_COMPILED = 500  # operations. Acting with a small network has fewer, and an update more.
+QUICKLY_COMPILED = 500  # operations. Acting with a small network has fewer, and an update more.
 
 _marked = Primitive("coaxlike_inline")
 _marked.def_impl(lambda x: x)
@@ -40,7 +40,7 @@ def inline(outputs: PyTree, num_operations: int = 0) -> PyTree:
     """The outputs of a function that ``jax.jit`` compiles as a whole program, marked to run so."""
     # Before JAX 0.11, the persistent cache does not keep a program that has a callback.
     is_cached = setting("jax_compilation_cache_dir") and setting("jax_enable_compilation_cache")
-    if is_cached and num_operations > _QUICKLY_COMPILED and jax.__version_info__ < (0, 11):
+    if is_cached and num_operations > QUICKLY_COMPILED and jax.__version_info__ < (0, 11):
         return outputs
     leaves, structure = jax.tree.flatten(outputs)
     traced = [i for i, leaf in enumerate(leaves) if isinstance(leaf, jax.core.Tracer)]

@@ -50,10 +50,12 @@ def _faster(eqn: JaxprEqn, is_eager: bool) -> Callable[..., jax.Array] | None:
     if not is_plain or not isinstance(precision, tuple | None):
         return None
     [i], [j] = left, right
-    # An eager call has costs that dwarf this gain, and it takes a tenth longer to compile.
-    if 0 < arrays[0].shape[i] <= _FEW_TERMS and not is_eager:
+    terms, shape = arrays[0].shape[i], arrays[-1].shape
+    # A narrow result may feed another such product, and XLA would fuse the chain and repeat its
+    # work. An eager call would gain little, and take a tenth longer to compile.
+    if 0 < terms <= _FEW_TERMS < min(shape) and not is_eager:
         return partial(_written_out, i=i, j=j)
-    if i == j == 0 and arrays[0].shape[0] >= _MANY_ROWS and max(arrays[-1].shape) <= _FEW_UNITS:
+    if i == j == 0 and terms >= _MANY_ROWS and max(shape) <= _FEW_UNITS:
         return partial(_over_rows, precision=precision)
     return None
 

@@ -8,13 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from coaxlike import Agent, training
 from coaxlike._base.jit import often_run
+from coaxlike._compat import inline
 from coaxlike.core import Component, State, compiled
 from coaxlike.core.tuning import whole_program
 from tests.test_jax_settings import STRICT, settings
@@ -23,6 +22,11 @@ pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a C
 
 KEY = jax.random.key(3)
 RNG = np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True)
+def as_for_users(monkeypatch):
+    monkeypatch.setattr(inline, "QUICKLY_COMPILED", 500)  # conftest.py lowers it
 
 
 def tuned(function, is_eager=False):
@@ -40,11 +44,11 @@ def normal(*shape):
     return RNG.normal(size=shape).astype(np.float32)
 
 
-@given(
-    terms=st.sampled_from([0, 1, 4, 5, 128]),
-    sides=st.sampled_from([(1, 3), (3, 3), (7, 2)]),
-    axes=st.tuples(st.integers(0, 1), st.integers(0, 1)),
+@pytest.mark.parametrize(
+    ("terms", "axes"),
+    [(0, (1, 0)), (1, (1, 0)), (4, (0, 0)), (4, (0, 1)), (4, (1, 0)), (4, (1, 1)), (128, (0, 0))],
 )
+@pytest.mark.parametrize("sides", [(5, 7), (7, 5)])
 def test_a_product_is_that_of_numpy(terms, sides, axes):
     x, y = (np.moveaxis(normal(terms, n), 0, axis) for n, axis in zip(sides, axes, strict=True))
     with settings(**STRICT):
@@ -65,13 +69,18 @@ def test_the_gradient_of_a_network_is_the_same_in_its_new_form():
 
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.int32, jnp.complex64])
 def test_products_of_other_dtypes_are_left(dtype):
-    x = jnp.ones((2, 2), dtype)
-    assert operations(jnp.dot, x, x) == Counter(dot_general=1)
+    x = jnp.ones((8, 2), dtype)
+    assert operations(jnp.dot, x, x.T) == Counter(dot_general=1)
 
 
 def test_a_product_with_its_own_algorithm_is_left():
-    dot, x = partial(jnp.dot, precision="F32_F32_F32"), normal(2, 2)
-    assert operations(dot, x, x) == Counter(dot_general=1)
+    dot, x = partial(jnp.dot, precision="F32_F32_F32"), normal(8, 2)
+    assert operations(dot, x, x.T) == Counter(dot_general=1)
+
+
+def test_a_chain_of_narrow_products_is_left():
+    found = operations(lambda x, w: x @ w @ w @ w, normal(8, 3), normal(3, 3))
+    assert found == Counter(dot_general=3)
 
 
 def test_a_product_over_explicitly_sharded_rows_is_left():
