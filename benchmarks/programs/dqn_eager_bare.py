@@ -1,8 +1,8 @@
 """The lean loop: DQN in a Python loop with no RL library, and as little traffic as can be.
 
 Its replay is one NumPy array, from which it draws rows with replacement. It acts by a NumPy argmax
-of one jitted forward pass, and reads back only the loss of its one jitted update. With `--inline 1`,
-JAX is set to run each program in the thread that calls it.
+of one jitted forward pass, and reads back only the loss of its one jitted update.
+With `--inline 1`, JAX is set to run each program in the thread that calls it.
 """
 
 import math
