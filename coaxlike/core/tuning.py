@@ -3,6 +3,7 @@
 They come from users' networks and from differentiation, so only the traced program shows them.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
@@ -40,8 +41,9 @@ def _faster(eqn: JaxprEqn, is_eager: bool) -> Callable[..., jax.Array] | None:
     arrays: list[Any] = [var.aval for var in (*eqn.invars, *eqn.outvars)]
     if any(x.sharding.mesh.explicit_axes for x in arrays):  # each step would need a sharding
         return None
-    if eqn.primitive.name == "random_bits":  # as for a mask of dropout
-        is_large = arrays[-1].size >= _MANY_BITS and arrays[-1].dtype == np.uint32
+    if eqn.primitive.name == "random_bits":
+        # As for a mask of dropout. Small draws for each of many keys would get slower.
+        is_large = math.prod(eqn.params["shape"]) >= _MANY_BITS and arrays[-1].dtype == np.uint32
         return without_loop(partial(eqn.primitive.bind, **eqn.params)) if is_large else None
 
     (left, right), batch = eqn.params["dimension_numbers"]

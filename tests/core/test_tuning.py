@@ -119,6 +119,10 @@ def test_a_large_draw_has_the_same_bits_and_no_loop_of_its_own(place):
     assert operations(function, key)["while"] == (place in ("scan", "while"))
 
 
+def test_small_draws_for_many_keys_are_left():
+    assert operations(jax.vmap(jax.random.uniform), jax.random.split(KEY, 4096))["while"] == 1
+
+
 @pytest.mark.parametrize(
     ("function", "impl"), [(mask, "rbg"), (in_old_threefry, "threefry2x32")], ids=["rbg", "old"]
 )
