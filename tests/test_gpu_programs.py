@@ -75,9 +75,9 @@ def steady_operations(step, agent):
     graph, nodes = walk([agent])
     values, steps = leaves_of(graph, nodes), chunks.CompiledSteps(step, agent, 0, None)
     steps.t = 60_000
-    with mock.patch.object(chunks, "_has_accelerator", lambda: True):
+    with mock.patch.object(chunks, "has_accelerator", lambda: True):
         block = steps._pieces(graph, values, steps.t + 100)[0].block
-    with mock.patch.object(tuning, "_runs_on_cpu", lambda: False):
+    with mock.patch.object(tuning, "has_accelerator", lambda: True):
         program = chunks._compile(step, graph, 0, None, block, Constants())
     return cuda_operations(program, *chunks._by_donation(graph, values), np.int32(0), np.int32(0))
 

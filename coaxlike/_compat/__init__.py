@@ -63,6 +63,10 @@ def as_varying(tree: PyTree, axes: frozenset[Hashable]) -> PyTree:
     return jax.tree.map(cast, tree)
 
 
+def has_accelerator() -> bool:
+    return jax.default_backend() != "cpu"
+
+
 @functools.cache
 def compiler_options(is_eager: bool) -> dict[str, Any] | None:
     """How XLA is to compile a CPU program, if this version can be asked.
@@ -83,7 +87,7 @@ def quick_compiler_options() -> dict[str, Any] | None:
 
 
 def _if_known(options: dict[str, Any]) -> dict[str, Any] | None:
-    if jax.default_backend() != "cpu":
+    if has_accelerator():
         return None
     try:
         jax.jit(lambda: 0, compiler_options=options).lower().compile()

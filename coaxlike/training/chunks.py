@@ -14,7 +14,7 @@ from coaxlike._base.checks import PASSED, Failure, Verdicts, check_fits_jax, col
 from coaxlike._base.per_env import carried_shape
 from coaxlike._base.signals import Uninterrupted
 from coaxlike._base.statics import Body
-from coaxlike._compat import results_of_last
+from coaxlike._compat import has_accelerator, results_of_last
 from coaxlike._rows.storage import Storage
 from coaxlike.core.agent import Agent
 from coaxlike.core.component import locked
@@ -79,7 +79,7 @@ class CompiledSteps(Steps):
 
     def _pieces(self, graph: Graph, values: list[PyTree], stop: int) -> list[Piece]:
         start = self.t
-        if not _has_accelerator():  # a CPU would gain less than a second program costs
+        if not has_accelerator():  # a CPU would gain less than a second program costs
             return [Piece(None, start, stop)]
         if stop - start > self._planner.chunk_size:
             self._planner = Planner(stop - start)
@@ -105,10 +105,6 @@ class CompiledSteps(Steps):
             return program
 
         return cached_program(self.agent, (Body(self._step), *settings), make)
-
-
-def _has_accelerator() -> bool:
-    return jax.default_backend() != "cpu"
 
 
 def _one_lane(values: list[PyTree], sweep_axes: int) -> list[PyTree]:

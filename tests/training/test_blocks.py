@@ -20,7 +20,7 @@ from tests.experience_replay.rows import held, rows
 def blocks(monkeypatch):
     """The block of each program that a run compiles."""
     compile, made = chunks._compile, []
-    monkeypatch.setattr(chunks, "_has_accelerator", lambda: True)
+    monkeypatch.setattr(chunks, "has_accelerator", lambda: True)
     monkeypatch.setattr(chunks, "_compile", lambda *args: made.append(args[4]) or compile(*args))
     return made
 
@@ -91,7 +91,7 @@ def test_blocks_give_what_the_general_program_gives(blocks, monkeypatch):
     ours = run()
     idle, due = (False, None), (True, None)
     assert {b and b.pattern for b in blocks} == {((idle, 1),), ((due, 1), (idle, 2)), None}
-    monkeypatch.setattr(chunks, "_has_accelerator", lambda: False)
+    monkeypatch.setattr(chunks, "has_accelerator", lambda: False)
     general = run()
     assert ours.agent.updates == 30 and held(ours.agent.buffer) == list(range(102, 110))
     assert ours.agent.total == general.agent.total
