@@ -1,24 +1,19 @@
 """Restarts what optimisers have accumulated for weights that have been replaced."""
 
 from collections import defaultdict
-from contextlib import ExitStack
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax.tree_util import GetAttrKey, KeyPath
 
-from coaxlike._base.references import reachable
 from coaxlike.approximators.base import Approximator
 from coaxlike.core.component import Component
 from coaxlike.core.graph import parts_in
 from coaxlike.learners.updates import BaseLearner
-from coaxlike.objects import find_instances
 from coaxlike.typing import Params, PyTree
 
-_INJECTED = {GetAttrKey("hyperparams"), GetAttrKey("hyperparams_states")}
-_DEEPEST = 40  # references from an optimiser, of which each wrapper in it takes a few
+# The fields by which optax.inject_hyperparams and optax.MultiSteps hold numbers and schedules.
+_SETTINGS = frozenset(map(GetAttrKey, ["hyperparams", "hyperparams_states", "gradient_step"]))
 
 
 def replace_weights(agent: Component, f: Approximator, params: Params, masks: PyTree) -> None:
@@ -32,12 +27,12 @@ def replace_weights(agent: Component, f: Approximator, params: Params, masks: Py
     for learner in parts_in(agent, BaseLearner):
         seen = learner._trained.params
         if any(id(x) in by_id for x in jax.tree.leaves(seen)):
-            state = learner.optimizer_state
             weights = {
                 path: (jnp.shape(x), jnp.asarray(by_id.get(id(x), False)))
                 for path, x in jax.tree.leaves_with_path(seen)
             }
-            first = _first_state(learner.optimizer, state, seen)
+            state, init = learner.optimizer_state, learner._traced_init
+            first = learner.optimizer.init(seen) if init is None else init(seen, state)
             learner.optimizer_state = _restarted(state, first, weights)
 
 
@@ -46,43 +41,34 @@ def _restarted(
 ) -> PyTree:
     """Take parts of an optimiser's state from its first state, given each weight's shape and mask.
 
-    A moment is a leaf whose path ends in that of a weight. The other leaves of a record of moments,
-    such as Adam's count, restart only if all those moments do. So a schedule's count never does.
+    A moment is a leaf whose path ends in that of a weight, and a record is the node that holds
+    trees of moments. If a record has other leaves, such as Adam's count, they describe all its
+    moments at once, so the record restarts as a whole when any of its weights is new. Under its old
+    count, Adam would take steps of up to 6.6 times the usual size on the new weights.
+
+    A schedule's count lies in no record, and so goes on.
     """
-    masks, by_record = {}, defaultdict(list)
-    for path, x in jax.tree.leaves_with_path(state):
-        starts = [k for k in range(len(path) + 1) if path[k:] in weights]
-        if not starts or _INJECTED.intersection(path):
+    leaves = {p: x for p, x in jax.tree.leaves_with_path(state) if _SETTINGS.isdisjoint(p)}
+    records: dict[KeyPath, dict[KeyPath, jax.Array]] = defaultdict(dict)
+    for path, x in leaves.items():
+        if (start := next((k for k in range(len(path) + 1) if path[k:] in weights), None)) is None:
             continue
-        shape, mask = weights[path[starts[0] :]]
+        shape, mask = weights[path[start:]]
         fits = jnp.shape(x)[max(jnp.ndim(x) - len(shape), 0) :] == shape
         is_like_bare = fits and jnp.issubdtype(jnp.result_type(x), jnp.inexact)
-        if starts[0] < len(path) or is_like_bare:  # a bare array's empty path ends every other
-            masks[path] = mask if fits else mask.all()  # Adafactor's are for whole rows
-            by_record[path[: max(starts[0] - 1, 0)]].append(mask.all())
+        if start < len(path) or is_like_bare:  # a bare array's empty path ends every other
+            records[path[: max(start - 1, 0)]][path] = mask if fits else mask.any()
+
+    masks = {path: mask for moments in records.values() for path, mask in moments.items()}
+    others = leaves.keys() - masks.keys()
+    for record, moments in records.items():
+        if shared := [path for path in others if path[:-1] == record]:
+            has_new = jnp.stack([mask.any() for mask in moments.values()]).any()
+            masks |= dict.fromkeys([*moments, *shared], has_new)
 
     def choose(path: KeyPath, old: jax.Array, new: jax.Array) -> jax.Array:
-        if path not in masks and path[:-1] not in by_record:
+        if path not in masks:
             return old
-        mask = masks[path] if path in masks else jnp.stack(by_record[path[:-1]]).all()
-        return jnp.where(jnp.broadcast_to(mask, old.shape), jnp.asarray(new, old.dtype), old)
+        return jnp.where(jnp.broadcast_to(masks[path], old.shape), jnp.asarray(new, old.dtype), old)
 
     return jax.tree.map_with_path(choose, state, first)
-
-
-def _first_state(optimizer: optax.GradientTransformation, state: PyTree, params: Params) -> PyTree:
-    """Call ``optimizer.init``, also if the optimiser was made under a ``vmap`` that has ended.
-
-    ``optax.inject_hyperparams`` keeps the numbers that it was given in a dict, which only ``init``
-    reads. In a sweep those are dead tracers, so the state's own numbers stand in for that call.
-    """
-    injected = find_instances(state, optax.InjectStatefulHyperparamsState).values()
-    present: dict[str, Any] = {k: x for item in injected for k, x in item.hyperparams.items()}
-    dicts = [x for _, x, _ in reachable("", optimizer, _DEEPEST) if type(x) is dict]
-    with ExitStack() as undo:
-        for held in dicts:
-            for name in held.keys() & present.keys():
-                if isinstance(held[name], jax.core.Tracer):
-                    undo.callback(held.update, {name: held[name]})
-                    held[name] = present[name]
-        return optimizer.init(params)

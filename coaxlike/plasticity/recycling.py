@@ -63,8 +63,10 @@ def recycle(
 
     Each dormant unit gets new incoming weights, with its bias and its share of a normalisation's
     weights, and its outgoing weights become 0. So the output changes only by what those units had
-    added to it. The moments of all these weights start again, in every learner that trains the
-    network. As in the authors' code, Adam's count and the target network stay as they are.
+    added to it, unless a normalisation pools them with the others. The target network stays.
+
+    These weights then take the steps of a new optimiser, in every learner that trains the network.
+    Adam has one count for all its weights, so it starts again as a whole if any unit is dormant.
 
     ``agent`` is an agent or a learner, which holds the network and its learners. The other
     arguments, and the result, are those of :func:`dormant_units`.

@@ -29,9 +29,10 @@ def reset(
     shrink-and-perturb (Ash and Adams 2020). Each call draws other weights from the network's own
     initialisers. A target network is moved towards the same new weights.
 
-    Wherever ``keep`` is below 1, the network's state, such as batch statistics, and the moments in
-    every learner that trains it start again. So does Adam's count, if all its moments do. Schedules
-    go on, and the numbers of ``optax.inject_hyperparams`` stay.
+    Wherever ``keep`` is below 1, the weights take the steps of a new optimiser, in every learner
+    that trains them. Adam has one count for all its weights, so it starts again as a whole.
+    Schedules go on, and the numbers of ``optax.inject_hyperparams`` stay. The network's state, such
+    as batch statistics, starts again only where ``keep`` is 0.
 
     Args:
         agent: An agent or a learner. It must hold the networks, their learners and their targets.
@@ -86,8 +87,9 @@ def _reset(agent: Component, positions: Positions, shares: list[tuple[PyTree, Py
         replace_weights(agent, f, _shrunk(f.params, params, keep), is_new)
         for j in targets:
             nodes[j].params = _shrunk(nodes[j].params, params, keep)
-        # A running mean and its count cannot be blended: together they correct its bias.
-        whole_or_none = jax.tree.map(jnp.floor, keep_state)
+        # A running mean and its count cannot be blended: together they correct its bias. Weights
+        # that are partly kept still need their statistics, which then follow by themselves.
+        whole_or_none = jax.tree.map(jnp.ceil, keep_state)
         for j in (i, *targets):
             nodes[j].function_state = _shrunk(nodes[j].function_state, state, whole_or_none)
 

@@ -23,8 +23,8 @@ def linear(size, name):
     return hk.Linear(size, name=name)
 
 
-def learner_of(f, **options):
-    learner = Learner(lambda nets, X: nets.f(X).sum(), {"f": f}, optax.adam(0.1), **options)
+def learner_of(f, make=optax.rmsprop, **options):
+    learner = Learner(lambda nets, X: nets.f(X).sum(), {"f": f}, make(0.1), **options)
     learner.optimizer_state = jax.tree.map(jnp.ones_like, learner.optimizer_state)
     return learner
 
@@ -70,13 +70,24 @@ def test_recycling_replaces_just_the_weights_and_moments_of_dormant_units():
     for layer, unit in ("b", 1), ("value", 2), ("advantage", 2):
         expected[layer]["w"][unit] = True
         assert not f.params[layer]["w"][unit].any()
-    adam = learner.optimizer_state[0]
     chex.assert_trees_all_equal(
         expected,
         jax.tree.map(jnp.not_equal, f.params, old),
-        *(jax.tree.map(lambda x: x == 0, moment["f"]) for moment in (adam.mu, adam.nu)),
+        jax.tree.map(lambda x: x == 0, learner.optimizer_state[0].nu["f"]),
     )
-    assert adam.count == 1 and f.params["a"]["w"].all() and f.params["norm"]["scale"][1] == 1
+    assert f.params["a"]["w"].all() and f.params["norm"]["scale"][1] == 1
+
+
+def test_adams_steps_keep_their_size_after_a_unit_is_recycled():
+    f = cl.Network(identity, X := np.float32([[4, 2, 1, 1]]), random_seed=0)
+    learner = learner_of(f, optax.adam)
+    learner.optimizer_state = old = optax.tree.set(learner.optimizer_state, count=jnp.int32(9999))
+    recycle(learner, f, X, threshold=0)  # no unit is dormant
+    chex.assert_trees_all_equal(learner.optimizer_state, old)
+    recycle(learner, f, X, threshold=0.5)
+    for _ in range(12):
+        learner.apply_grads({"f": jax.tree.map(jnp.ones_like, f.params)}, {"f": {}})
+    np.testing.assert_allclose(f.params["mlp/~/linear_1"]["w"][2:], -12 * 0.1, rtol=1e-4)
 
 
 @pytest.mark.parametrize("layout", ["NHWC", pytest.param("NCHW", marks=pytest.mark.slow)])

@@ -97,7 +97,7 @@ def test_moments_go_back_to_the_optimisers_own_first_values_and_assigned_numbers
 
 
 @pytest.mark.parametrize("apart", [False, True])
-def test_one_of_a_learners_networks_is_reset_alone(apart):
+def test_only_an_adam_that_trains_new_weights_starts_again(apart):
     adam = optax.adam(0.1)
     both = optax.partition({"a": adam, "b": adam}, {"a": "a", "b": "b"}) if apart else adam
     learner, a, b = two_networks(both)
@@ -109,18 +109,54 @@ def test_one_of_a_learners_networks_is_reset_alone(apart):
     old_a, old_b, old_moments = w(a), w(b), adam_of("b")
     reset(learner, a)
     assert (w(a) != old_a).all() and (w(b) == old_b).all()
-    assert not any(x.any() for x in jax.tree.leaves((adam_of("a").mu["a"], adam_of("a").nu["a"])))
-    same((adam_of("b").mu["b"], adam_of("b").nu["b"]), (old_moments.mu["b"], old_moments.nu["b"]))
-    assert (adam_of("a").count, adam_of("b").count) == (0 if apart else 2, 2)
+    assert not any(x.any() for x in jax.tree.leaves(adam_of("a")))
+    same(adam_of("b"), old_moments if apart else adam_of("a"))
+
+
+OPTIMIZERS = {
+    "adam": optax.adam(0.01),
+    "momentum": optax.sgd(0.01, momentum=0.9),
+    "adafactor": optax.adafactor(0.01),
+    "schedule_free": optax.contrib.schedule_free_adamw(0.01),  # its state holds a copy of weights
+}
+
+
+@pytest.mark.parametrize(
+    "name", ["adam", *(pytest.param(x, marks=pytest.mark.slow) for x in OPTIMIZERS if x != "adam")]
+)
+def test_a_layer_that_is_reset_takes_the_steps_of_a_new_optimiser(name):
+    def train(f, learner):
+        agent = cl.Agent(f=f, learner=learner)
+        agent.repeat(lambda agent: agent.learner.update(X), 20)
+        return w(f)
+
+    def with_learner(f):  # the gradient is the same at any weights
+        return f, Learner(lambda nets, X: nets.f(X).sum(), {"f": f}, OPTIMIZERS[name])
+
+    f, learner = with_learner(cl.Network(wide, X, random_seed=0))
+    train(f, learner)
+    reset(learner, keep=lambda path: float(path == "linear/b"))
+    expected = train(*with_learner(f.copy()))
+    np.testing.assert_allclose(train(f, learner), expected, atol=1e-6)
 
 
 @pytest.mark.slow
-def test_batch_statistics_start_again():
+def test_the_schedule_of_accumulated_steps_goes_on():
+    learner, _, _ = two_networks(optax.MultiSteps(optax.adam(0.1), 1).gradient_transformation())
+    reset(learner)
+    state = learner.optimizer_state
+    assert (state.gradient_step, state.inner_opt_state[0].count) == (2, 0)
+
+
+def test_batch_statistics_start_again_only_in_a_whole_reset():
     def func(X, is_training):
-        return hk.BatchNorm(True, True, 0.9)(wide(X), is_training)
+        return wide(hk.BatchNorm(True, True, 0.9)(10 + X, is_training))
 
     learner, a, b = two_networks(None, func)
-    reset(learner, a, keep=0.9)
+    output = a(X)
+    reset(learner, a, keep=0.9999)
+    np.testing.assert_allclose(a(X), output, atol=0.01)
+    reset(learner, a)
     state = a.function_state["batch_norm/~/var_ema"]
     assert state["counter"] == 0 and not state["hidden"].any() and (state["average"] == 1).all()
     assert b.function_state["batch_norm/~/mean_ema"]["counter"] == 2
@@ -201,6 +237,28 @@ def test_a_compiled_sweep_equals_a_python_loop():
     )
     with pytest.raises(ValueError, match="under vmap"):
         reset(agents)
+
+
+def test_each_member_of_a_sweep_starts_again_from_its_own_numbers(tmp_path):
+    def make(first, adagrad):  # both optimisers have a number of the same name
+        optimizer = optax.chain(adagrad(0.5, first), adagrad(0.5, 2 * first))
+        return cl.Agent(learner=SimpleTD(make_v(), optimizer=optimizer))
+
+    def sweep(adagrad):
+        return jax.vmap(lambda first: make(first, adagrad))(jnp.array([3.0, 7.0]))
+
+    def step(agent, t):
+        metrics = agent.learner.update(BATCH)
+        reset(agent)
+        return agent, metrics
+
+    agents = sweep(optax.inject_hyperparams(optax.adagrad))
+    mesh = jax.sharding.Mesh(jax.devices()[:2], "devices")
+    run(step, agents, 1, sweep_axes=1, mesh=mesh, checkpoint_dir=tmp_path)
+    states = [x.inner_state[0].sum_of_squares for x in agents.learner.optimizer_state]
+    assert [x["linear"]["w"].ravel().tolist() for x in states] == [[3, 7], [6, 14]]
+    with pytest.raises(cl.errors.TraceError, match="cannot start again"):
+        jax.vmap(reset)(sweep(optax.adagrad))
 
 
 def test_every_device_gets_the_same_new_weights():
