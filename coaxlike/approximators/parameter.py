@@ -19,10 +19,11 @@ class Parameter(Component):
 
     Args:
         initial: The first value. It may be traced.
-        positive: Whether to train the logarithm of the value, which then stays above 0.
+        positive: Whether the value is the softplus of what is trained, and so stays above 0. A
+            small value then changes by factors, and a large one grows only linearly.
 
     Attributes:
-        params: What the optimiser sees: ``{"value": ...}`` or, if positive, ``{"log_value": ...}``.
+        params: What the optimiser sees: ``{"value": ...}`` or, if positive, ``{"raw": ...}``.
 
     >>> import coaxlike, optax
     >>> def dual_loss(nets, cost):
@@ -43,7 +44,10 @@ class Parameter(Component):
     @property
     def value(self) -> jax.Array:
         """The present value. Outside a loss it can be assigned, as to clip it after a step."""
-        return jnp.exp(self.params["log_value"]) if self._is_positive else self.params["value"]
+        if not self._is_positive:
+            return self.params["value"]
+        raw = self.params["raw"]
+        return jnp.maximum(jax.nn.softplus(raw), jnp.finfo(raw.dtype).tiny)
 
     @value.setter
     def value(self, value: ArrayLike) -> None:
@@ -60,4 +64,4 @@ class Parameter(Component):
         if not self._is_positive:
             return {"value": x}
         require(x > 0, ValueError, f"{name} must be positive, got {{got}}", x)
-        return {"log_value": jnp.log(x)}
+        return {"raw": x + jnp.log(-jnp.expm1(-x))}  # this inverse of softplus cannot overflow

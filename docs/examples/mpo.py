@@ -41,10 +41,10 @@ def make(env, seed, gamma=0.98, units=64):
     pi = coaxlike.Policy(actor, env, proba_dist=dist, random_seed=seed)
     q = coaxlike.Q(partial(Critic, obs_size + action_size, units), env, random_seed=pi.rng)
     pi_targ, q_targ = pi.copy(), q.copy()
-    duals = {  # the loss takes their softplus
-        "temperature": coaxlike.Parameter(1.0),
-        "alpha_mean": coaxlike.Parameter(jnp.ones(action_size)),
-        "alpha_variance": coaxlike.Parameter(jnp.full(action_size, 10.0)),
+    duals = {
+        "temperature": coaxlike.Parameter(1.0, positive=True),
+        "alpha_mean": coaxlike.Parameter(jnp.ones(action_size), positive=True),
+        "alpha_variance": coaxlike.Parameter(jnp.full(action_size, 10.0), positive=True),
     }
     rates = {"pi": 1e-3, "q": 2e-3} | dict.fromkeys(duals, 1e-2)
     optimizer = optax.multi_transform(jax.tree.map(optax.adam, rates), {x: x for x in rates})
@@ -62,9 +62,6 @@ def make(env, seed, gamma=0.98, units=64):
 
 
 def mpo_loss(nets, batch):
-    duals = nets.temperature, nets.alpha_mean, nets.alpha_variance
-    temperature, alpha_mean, alpha_variance = (jax.nn.softplus(x.value) for x in duals)
-
     # The policy is improved at the next states, so the critic's target shares these draws.
     S = batch.S_next
     A, _ = nets.pi_targ.sample(S, NUM_DRAWS)
@@ -73,15 +70,15 @@ def mpo_loss(nets, batch):
     loss = 0.5 * jnp.square(G - nets.q.batch(batch.S, batch.A))
 
     # The E-step weighs each state's draws by their values.
-    weights, temperature_loss = ops.mpo_weights(Q, temperature, EPSILON, axis=0)
+    weights, temperature_loss = ops.mpo_weights(Q, nets.temperature.value, EPSILON, axis=0)
 
     # The M-step fits the mean and the variance to them apart, each in its own trust region.
     old, new = nets.pi_targ.batch_dist_params(S), nets.pi.batch_dist_params(S)
     logP = sum(nets.pi.log_proba(old | {name: new[name]}, A) for name in ("mu", "logvar"))
     KL_mean, KL_variance = ops.decoupled_kl(old, new)
     loss += temperature_loss + ops.policy_gradient_loss(logP, weights).sum(axis=0)
-    loss += ops.constraint_loss(KL_mean, alpha_mean, EPSILON_MEAN)
-    loss += ops.constraint_loss(KL_variance, alpha_variance, EPSILON_VARIANCE)
+    loss += ops.constraint_loss(KL_mean, nets.alpha_mean.value, EPSILON_MEAN)
+    loss += ops.constraint_loss(KL_variance, nets.alpha_variance.value, EPSILON_VARIANCE)
     return loss.mean(), {"value": Q, "kl_mean": KL_mean, "kl_variance": KL_variance}
 
 

@@ -13,10 +13,20 @@ def weighted(nets, x):
     return jnp.sum(nets.p.value * x)
 
 
-def test_a_positive_parameter_steps_in_its_logarithm():
-    p = cl.Parameter([1, 2], positive=True)
-    Learner(weighted, {"p": p}, optax.sgd(0.5)).update(np.array([8.0, -1.0]))
-    np.testing.assert_allclose(p.value, [np.exp(-4), 2 * np.exp(1)], rtol=1e-5)
+def test_a_positive_parameter_is_the_softplus_of_what_is_trained():
+    p = cl.Parameter(np.log([2, 4]), positive=True)  # those of 0 and log 3, with slopes 1/2 and 3/4
+    Learner(weighted, {"p": p}, optax.sgd(1)).update(np.array([2.0, -4.0]))
+    np.testing.assert_allclose(p.value, np.log1p([np.exp(-1), 3 * np.exp(3)]), rtol=1e-5)
+    values = [1e-30, 1e-6, 1, 1e3, 1e30]
+    np.testing.assert_allclose(cl.Parameter(values, positive=True).value, values, rtol=1e-5)
+
+
+@pytest.mark.parametrize("optimizer", [optax.adam(0.1), optax.sign_sgd(0.1)], ids=["adam", "sign"])
+def test_a_positive_parameter_neither_overflows_nor_reaches_zero(optimizer):
+    p = cl.Parameter([10, 10], positive=True)
+    agent = cl.Agent(learner=Learner(weighted, {"p": p}, optimizer))
+    agent.repeat(lambda agent: agent.learner.update(jnp.array([-1.0, 1.0])), 2000)
+    assert p.value[0] == pytest.approx(10 + 2000 * 0.1, rel=1e-3) and 0 < p.value[1] < 1e-2
 
 
 def test_it_is_trained_beside_a_network_and_read_by_another_learner(tmp_path):
