@@ -25,6 +25,7 @@ from coaxlike.learners.updates import BaseLearner
 from coaxlike.ops.arrays.means import weighted_mean
 from coaxlike.ops.sampling import draws
 from coaxlike.regularizers import Regularizer
+from coaxlike.td_learning.controllers import weights_of
 from coaxlike.td_learning.successors import Successors
 from coaxlike.typing import Batch, Key, Metrics, Params, PyTree
 
@@ -209,7 +210,7 @@ class TDLearner(BaseLearner):
         return functions | {"reg": getattr(self.policy_regularizer, "f", None)}
 
     def _gather(self, attribute: str) -> dict[str, PyTree]:
-        return jax.tree.map(lambda f: getattr(f, attribute), self._functions)
+        return jax.tree.map(lambda f: getattr(weights_of(f), attribute), self._functions)
 
     def _inputs(self, batch: TransitionBatch) -> tuple[Batch, Batch]:
         takes_actions = self._trained._modeltype is not None

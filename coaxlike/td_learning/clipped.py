@@ -11,8 +11,8 @@ import optax
 from coaxlike._base.per_env import is_array
 from coaxlike.approximators.action_values import Q, StochasticQ
 from coaxlike.approximators.composition.rows import per_action, stacked
+from coaxlike.approximators.controller import Controller
 from coaxlike.approximators.ensembles import Ensemble
-from coaxlike.approximators.kinds import Actor
 from coaxlike.approximators.successor import Critic
 from coaxlike.learners.arguments import (
     LossFunction,
@@ -21,7 +21,6 @@ from coaxlike.learners.arguments import (
     check_kind,
     check_target,
     check_trained,
-    checked_policy,
     is_discrete,
 )
 from coaxlike.noise import GaussianNoise
@@ -29,6 +28,7 @@ from coaxlike.ops.arrays.means import greedy_weights, masked_sum
 from coaxlike.regularizers import Regularizer
 from coaxlike.regularizers.temperature import HasTemperature, Temperature, sample_with_entropy
 from coaxlike.td_learning.base import TDLearner
+from coaxlike.td_learning.controllers import TargetPolicy, checked_target_policy, refuse_controller
 from coaxlike.td_learning.successors import Bound, Successors
 from coaxlike.typing import Batch, Scalar
 
@@ -43,7 +43,8 @@ class ClippedDoubleQLearning(TDLearner):
     an ensemble of target networks takes the place of the minimum over :math:`j`.
 
     Args:
-        pi_targ_list: The target policies :math:`\pi_i`, unless the actions are ``Discrete``.
+        pi_targ_list: The target policies :math:`\pi_i`, unless the actions are ``Discrete``. A
+            :class:`~coaxlike.Controller` without a carry acts greedily.
         q_targ_list: The target networks :math:`q_j`: a list, or an ensemble.
         target_noise: A :class:`~coaxlike.noise.GaussianNoise` for :math:`a_i`: TD3's smoothing.
 
@@ -64,7 +65,7 @@ class ClippedDoubleQLearning(TDLearner):
     def __init__(
         self,
         q: Q | StochasticQ,
-        pi_targ_list: Sequence[Actor] | None = None,
+        pi_targ_list: Sequence[TargetPolicy] | None = None,
         q_targ_list: Sequence[Critic] | Ensemble | None = None,
         optimizer: optax.GradientTransformation | None = None,
         loss_function: LossFunction | None = None,
@@ -112,7 +113,8 @@ class SoftClippedDoubleQLearning(TDLearner, HasTemperature):
     that of :class:`ClippedDoubleQLearning`.
 
     Args:
-        pi_targ_list: The policies :math:`\pi_i`.
+        pi_targ_list: The policies :math:`\pi_i`. If there is no temperature, one may be a
+            :class:`~coaxlike.Controller` without a carry, which is not asked to be greedy.
         temperature: :math:`\alpha`, as a number or a :class:`~coaxlike.regularizers.Temperature`.
             By default there is no entropy term. A ``policy_regularizer`` adds one of another
             form: at the row's own observation, and not discounted.
@@ -135,7 +137,7 @@ class SoftClippedDoubleQLearning(TDLearner, HasTemperature):
     def __init__(
         self,
         q: Q | StochasticQ,
-        pi_targ_list: Sequence[Actor] | None = None,
+        pi_targ_list: Sequence[TargetPolicy] | None = None,
         q_targ_list: Sequence[Critic] | Ensemble | None = None,
         optimizer: optax.GradientTransformation | None = None,
         loss_function: LossFunction | None = None,
@@ -149,9 +151,15 @@ class SoftClippedDoubleQLearning(TDLearner, HasTemperature):
         lists = _checked_lists(self, q, pi_targ_list, q_targ_list, temperature is not None)
         self.q = self.q_targ = q
         self.pi_targ_list, self.q_targ_list = lists
+        self._check_entropies()
         super().__init__(optimizer, loss_function, policy_regularizer, raw_td_error, axis_name)
 
+    def _check_entropies(self) -> None:
+        for pi in () if self.temperature is None else self.pi_targ_list:
+            refuse_controller(pi, "a temperature")
+
     def _target(self, after: Successors) -> Batch:
+        self._check_entropies()  # a temperature can be assigned later
         if is_discrete(self.q) and self._alpha is None:
             return _greedy_target(after)
         if not self.pi_targ_list:
@@ -166,6 +174,9 @@ class SoftClippedDoubleQLearning(TDLearner, HasTemperature):
 
     def _soft_value(self, after: Successors, policy: Bound) -> tuple[Batch, jax.Array]:
         """Return the lowest value of a policy's next action, and the bonus for its entropy."""
+        if isinstance(policy.f, Controller):
+            values = _lowest_at(after, after.act(policy, greedy=False))
+            return values, jnp.zeros_like(after.head.value(values))
         dist, dist_params = policy.f.proba_dist, after.dist_params(policy)
         X, entropy = sample_with_entropy(policy.f, dist_params, after.key())
         bonus = jnp.zeros_like(entropy) if self._alpha is None else self._alpha * entropy
@@ -209,10 +220,10 @@ def _best_actions(after: Successors, critic: Bound, values: Batch) -> jax.Array:
 def _checked_lists(
     learner: TDLearner,
     q: Q | StochasticQ,
-    pi_targ_list: Sequence[Actor] | None,
+    pi_targ_list: Sequence[TargetPolicy] | None,
     q_targ_list: Sequence[Critic] | Ensemble | None,
     needs_policy: bool,
-) -> tuple[list[Actor], list[Critic]]:
+) -> tuple[list[TargetPolicy], list[Critic]]:
     check_trained(q)
     critics = as_critics(q_targ_list)
     for critic in critics:
@@ -221,7 +232,7 @@ def _checked_lists(
     if needs_policy or pi_targ_list is not None:
         why = "" if is_discrete(q) else " (continuous or composite actions need it)"
         check_kind("pi_targ_list", pi_targ_list, list | tuple, f"a list of policies{why}")
-    policies = [checked_policy(q, pi, "each of pi_targ_list") for pi in pi_targ_list or ()]
+    policies = [checked_target_policy(q, pi, "each of pi_targ_list") for pi in pi_targ_list or ()]
     if isinstance(q, StochasticQ) and len({getattr(f, "num_bins", None) for f in critics}) > 1:
         raise TypeError("all of q_targ_list must have the same num_bins")
     count = sum(f.size if isinstance(f, Ensemble) else 1 for f in critics)

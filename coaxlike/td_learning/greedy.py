@@ -6,12 +6,10 @@ from collections.abc import Hashable
 import optax
 
 from coaxlike.approximators.action_values import Q, StochasticQ
-from coaxlike.approximators.kinds import Actor
 from coaxlike.approximators.successor import Critic
 from coaxlike.core.fields import Number
 from coaxlike.learners.arguments import (
     LossFunction,
-    checked_policy,
     checked_target,
     is_discrete,
     require_discrete,
@@ -20,6 +18,7 @@ from coaxlike.ops.arrays.means import greedy_weights
 from coaxlike.ops.policies.actions import boltzmann
 from coaxlike.regularizers import Regularizer
 from coaxlike.td_learning.base import TDLearner
+from coaxlike.td_learning.controllers import TargetPolicy, checked_target_policy
 from coaxlike.td_learning.successors import Successors
 from coaxlike.typing import Batch
 
@@ -30,7 +29,7 @@ class QLearning(TDLearner):
     Args:
         q: The :class:`~coaxlike.Q` or :class:`~coaxlike.StochasticQ` to train.
         pi_targ: Unless the actions are ``Discrete``, a policy whose mode stands for the best
-            action, as in DDPG.
+            action, as in DDPG. A :class:`~coaxlike.Controller` without a carry acts greedily.
         q_targ: The target network. By default, ``q`` itself.
 
     The other arguments are those of :class:`SimpleTD`.
@@ -51,7 +50,7 @@ class QLearning(TDLearner):
     def __init__(
         self,
         q: Q | StochasticQ,
-        pi_targ: Actor | None = None,
+        pi_targ: TargetPolicy | None = None,
         q_targ: Critic | None = None,
         optimizer: optax.GradientTransformation | None = None,
         loss_function: LossFunction | None = None,
@@ -99,7 +98,7 @@ class DoubleQLearning(TDLearner):
     def __init__(
         self,
         q: Q | StochasticQ,
-        pi_targ: Actor | None = None,
+        pi_targ: TargetPolicy | None = None,
         q_targ: Critic | None = None,
         optimizer: optax.GradientTransformation | None = None,
         loss_function: LossFunction | None = None,
@@ -168,9 +167,11 @@ class SoftQLearning(TDLearner):
         return after.back_up(after.head.mix(values, probabilities), self.temperature * entropy)
 
 
-def _policy_if_needed(learner: TDLearner, q: Q | StochasticQ, pi: Actor | None) -> Actor | None:
+def _policy_if_needed(
+    learner: TDLearner, q: Q | StochasticQ, pi: TargetPolicy | None
+) -> TargetPolicy | None:
     if pi is not None:
-        checked_policy(q, pi)
+        checked_target_policy(q, pi, "pi_targ")
         if is_discrete(q):
             warnings.warn("pi_targ is not used, because the actions are Discrete", stacklevel=3)
     elif not is_discrete(q):

@@ -20,6 +20,7 @@ from coaxlike.learners.arguments import (
 )
 from coaxlike.regularizers import Regularizer
 from coaxlike.td_learning.base import TDLearner
+from coaxlike.td_learning.controllers import refuse_controller
 from coaxlike.td_learning.successors import Successors
 from coaxlike.typing import Batch
 
@@ -150,6 +151,7 @@ class ExpectedSarsa(TDLearner):
     ) -> None:
         self.q, self.q_targ = q, checked_target(q, q_targ)
         require_discrete(self, q)
+        refuse_controller(pi_targ, type(self).__name__)
         self.pi_targ = checked_policy(q, pi_targ)
         super().__init__(optimizer, loss_function, policy_regularizer, raw_td_error, axis_name)
 

@@ -8,8 +8,10 @@ import jax.numpy as jnp
 from coaxlike._base.transitions import TransitionBatch
 from coaxlike.approximators.composition.heads import ValueHead
 from coaxlike.approximators.composition.rows import per_action
+from coaxlike.approximators.controller import Controller
 from coaxlike.learners.arguments import check_rows, field_of
 from coaxlike.ops.sampling import draws
+from coaxlike.td_learning import controllers
 from coaxlike.typing import Batch, Key, Params, PyTree
 
 
@@ -71,8 +73,13 @@ class Successors:
         return check_rows("S_next", self.batch, output)
 
     def mode(self, policy: Bound) -> Batch:
-        """Return a policy's most likely actions."""
+        """Return a policy's most likely actions, or a controller's greedy ones."""
+        if isinstance(policy.f, Controller):
+            return self.act(policy, greedy=True)
         return policy.f._head.mode(self.dist_params(policy), self.key())
+
+    def act(self, controller: Bound, greedy: bool) -> Batch:
+        return controllers.act(*controller, self.key(), self.S_next, greedy)
 
     def back_up(self, values: Batch, bonus: jax.Array | None = None) -> Batch:
         """Return the target ``Rn + In * (values + bonus)``."""
