@@ -234,11 +234,58 @@ def test_a_built_module_is_never_duplicated_unasked(build):
         jax.vmap(partial(agent, module))(seeds)
     with pytest.raises(ValueError, match="every seed of the sweep"):
         jax.jit(jax.vmap(lambda seed: agent(build(jax.random.key(0)), seed)))(seeds)
-    first = agent(module, 0).q
-    with pytest.raises(ValueError, match="weights of an earlier one"):
-        agent(module, 1)
-    for again in agent(module, 0), agent(lambda key: module, 1):
-        chex.assert_trees_all_equal(again.q.params, first.params)
+    learner = cl.td_learning.QLearning(q := agent(module, 0).q)
+    params = q.params
+    with pytest.raises(ValueError, match="no new weights to start again from"):
+        cl.plasticity.reset(learner)
+    chex.assert_trees_all_equal(q.params, params)
+
+
+def test_a_learner_refuses_critics_that_are_equal_by_accident(build):
+    def twins(*funcs):
+        qs = [cl.Q(func, ENV, random_seed=seed) for seed, func in enumerate(funcs)]
+        cl.td_learning.ClippedDoubleQLearning(qs[0], q_targ_list=[q.copy() for q in qs])
+        return qs
+
+    module, same, other = (build(jax.random.key(seed)) for seed in (0, 0, 1))
+    for second in module, same:
+        with pytest.raises(ValueError, match=r"q and q_targ_list\[1\] have the same weights"):
+            twins(module, second)
+    twins(module, other)
+    chex.assert_trees_all_equal(*(q.params for q in twins(module, lambda key: module)))
+
+
+@pytest.mark.slow
+def test_a_reset_draws_new_weights_and_restarts_the_statistics(library):
+    q = cl.Q(library.func, ENV, random_seed=0)
+    learner, first = cl.td_learning.QLearning(q, q_targ=q.copy()), library.matrix(q)
+    learner.update(BATCH)
+    cl.plasticity.reset(learner)
+    assert abs(library.matrix(q) - first).max() > 0.1
+    close(library.mean(q), 0)
+    close(learner.q_targ.batch(S), S @ library.matrix(q))
+
+
+MLPS = {
+    "linen": nn.Sequential([nn.Dense(4), nn.relu, nn.Dense(2)]),
+    "nnx": lambda rngs: nnx.Sequential(
+        nnx.Linear(3, 4, rngs=rngs), nnx.relu, nnx.Linear(4, 2, rngs=rngs)
+    ),
+    "equinox": lambda key: eqx.nn.MLP(3, 2, 4, 1, key=key),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", MLPS)
+def test_a_silent_unit_is_recycled(name):
+    q = cl.Q(MLPS[name], ENV, random_seed=0)
+    bias = jnp.array([9, 9, -1e3, 9])
+    q.params = jax.tree.map(lambda x: bias if x.shape == (4,) else x, q.params)
+    values = q.batch(S)
+    [mask] = cl.plasticity.recycle(cl.td_learning.QLearning(q), q, S).values()
+    assert mask.tolist() == [False, False, True, False]
+    close(q.batch(S), values)
+    assert min(x.min() for x in jax.tree.leaves(q.params)) > -9
 
 
 @pytest.mark.slow
@@ -364,6 +411,15 @@ def test_a_linen_module_can_have_its_mode_as_a_field():
 
     f = cl.Network(Net(), S)
     close([f(S), f(S, is_training=True)], [0 * S, S])
+
+
+def test_the_mode_reaches_a_linen_module_under_its_own_vmap():
+    class Net(nn.Module):
+        def __call__(self, x, train=True):
+            return x * train
+
+    f = cl.Network(nn.vmap(Net, in_axes=None, axis_size=2)(), S)
+    close([f(S), f(S, is_training=True)], [[0 * S] * 2, [S] * 2])
 
 
 @pytest.mark.slow

@@ -53,8 +53,9 @@ def call_by_name(
     named |= {name: x for name, x in call.keywords.items() if name != "is_training"}
     args: list[PyTree] = []
     inputs = list(call.args)
+    # Whatever can go by position does, because Linen's vmap and scan drop keyword arguments.
     for name, parameter in signature.parameters.items():
-        if parameter.kind not in _POSITIONAL or not inputs:
+        if parameter.kind not in _POSITIONAL or not (inputs or name in offered):
             break
         args.append(named.pop(name) if name in offered else inputs.pop(0))
     return function(*args, *inputs, **named)

@@ -1,7 +1,6 @@
 """Checks, initialises and applies a user's network, whichever adapter it needs."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -90,8 +89,9 @@ def initialize(
                 raise TypeError(f"the weights {name} must be floats, got {leaf.dtype}")
         return params, state
 
-    with adapter.starting(key) if isinstance(adapter, ModuleAdapter) else nullcontext():
-        return seldom_run(jax.vmap(init) if key.ndim else init)(key)
+    if isinstance(adapter, ModuleAdapter):
+        adapter.check_start(key)
+    return seldom_run(jax.vmap(init) if key.ndim else init)(key)
 
 
 def initialize_with_cast(

@@ -58,10 +58,6 @@ class EquinoxAdapter(ModuleAdapter):
         # An observation is often called a state too.
         return *super()._filled, *["state"] * bool(_indices(self._skeleton))
 
-    @property
-    def _owner(self) -> object:
-        return self._built[0] if isinstance(self._built, tuple) else self._built
-
     def _weights(self, module: Any) -> tuple[Params, Params]:
         params: dict[Path, PyTree] = {}
         state: dict[Path, PyTree] = {}

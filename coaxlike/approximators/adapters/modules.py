@@ -1,9 +1,7 @@
 """The base of the adapters for modules that hold their own arrays, as in Flax NNX and Equinox."""
 
 import copy
-import weakref
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable
 from inspect import Signature
 from typing import Any, Self, TypeAlias
 
@@ -19,9 +17,6 @@ from coaxlike.typing import Key, Params, PyTree
 
 Path: TypeAlias = tuple[Hashable, ...]
 Constructor: TypeAlias = Callable[[Key], Any]
-
-# The key with which each built module, by its id, was first made into a function.
-_first_keys: dict[int, object] = {}
 
 
 class ModuleAdapter(ByPosition):
@@ -60,9 +55,9 @@ class ModuleAdapter(ByPosition):
         return without_first(self._class.__call__)
 
     @property
-    def _owner(self) -> object:
-        """The object that holds a built module's weights."""
-        return self._built
+    def is_built(self) -> bool:
+        """Whether the module was given already built, so that no seed changes its weights."""
+        return self._constructor is None
 
     def without_arrays(self) -> Self:
         """Return an adapter that has forgotten a built module, whose arrays may be traced."""
@@ -77,34 +72,21 @@ class ModuleAdapter(ByPosition):
         params, state = jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), weights)
         return params, state, self.apply(params, state, second, call)[0]
 
-    @contextmanager
-    def starting(self, key: Key) -> Iterator[None]:
+    def check_start(self, key: Key) -> None:
         """Refuse to make first weights from a built module, if they are meant to be new ones."""
-        if self._constructor is not None:
-            yield
+        if not self.is_built:
             return
         if self._built is None:
-            raise self._refusal("there are no new weights to start again from")
+            raise ValueError(self.refusal("there are no new weights to start again from"))
         if not (params := jax.tree.leaves(self._weights(self._built)[0])):
-            yield
             return
         if key.ndim:
-            raise self._refusal("every member of the ensemble would start with the same weights")
-        words = jax.random.key_data(key)
-        if is_traced(words):
+            raise ValueError(self.refusal("every member of the ensemble would have its weights"))
+        if is_traced(words := jax.random.key_data(key)):
             self._check_sweep(words, params)
-        seed = object() if is_traced(words) else np.asarray(words).tolist()
-        if _first_keys.get(place := id(self._owner), seed) != seed:
-            raise self._refusal(
-                "this function would start with the weights of an earlier one, which has another "
-                "seed. For a target network, use that function's copy()"
-            )
-        yield
-        _first_keys[place] = seed
-        weakref.finalize(self._owner, _first_keys.pop, place, None)
 
     def _check_sweep(self, words: jax.Array, params: list[jax.Array]) -> None:
-        refusal = self._refusal("every seed of the sweep would start with the same weights")
+        refusal = ValueError(self.refusal("every seed of the sweep would start with its weights"))
         if not is_traced(params):
             raise refusal
 
@@ -121,8 +103,8 @@ class ModuleAdapter(ByPosition):
 
         check(words, params)
 
-    def _refusal(self, consequence: str) -> ValueError:
-        return ValueError(
+    def refusal(self, consequence: str) -> str:
+        return (
             f"The {self._class.__name__} was given already built, so {consequence}. Give a "
             f"function that builds it instead, as in {self._example}. If the same weights are "
             "meant, as for a pretrained network, give lambda key: module."
