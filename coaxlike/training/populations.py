@@ -1,7 +1,6 @@
 """Copies members of a sweep over others."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import jax
@@ -19,6 +18,7 @@ from coaxlike.core.paths import field_paths
 from coaxlike.core.seeding import Seeded
 from coaxlike.envs.base import VectorEnv
 from coaxlike.envs.dynamics import Dynamics
+from coaxlike.experience_replay.priorities import Prioritized
 from coaxlike.learners.nets import FixedParts
 from coaxlike.learners.updates import BaseLearner
 from coaxlike.ops.arrays.arguments import as_array
@@ -62,26 +62,33 @@ def copy_members(
         raise TypeError(f"numbers must be a dict by dotted names, got {type(numbers).__name__}")
     agents._guard("members")
     graph, nodes = walk([agents])
-    # Replay is not even read, since its next write would then have to copy it.
+    # Replay's rows are not even read, since its next write would then have to copy them.
     values = {
-        (i, name): None if field._is_in_place else field._as_leaves(nodes[i], name)
+        (i, name): None if _holds_rows(name, field) else field._as_leaves(nodes[i], name)
         for i, name, field in slots_of(graph)
     }
     sources = _checked_sources(sources, graph, nodes, values)
     is_copy = sources != np.indices(sources.shape)[-1]
-    streams, copied = {}, {}
+    streams, assigned, copied = {}, {}, {}
     for i, name, field in slots_of(graph):
         value = values[i, name]
         if _is_stream(nodes[i], name, value, sources.shape):
             streams[i, name] = value
+        elif isinstance(nodes[i], Prioritized) and name in ("alpha", "epsilon"):
+            assigned[i, name] = value  # which recomputes the priorities of the copy's own rows
         elif not _stays(nodes[i], name, field):
             copied[i, name] = value
     changes = _taken(sources, copied) | _renewed(is_copy, streams)
-    if numbers:
-        changes |= _with_numbers(graph, values | changes, numbers, is_copy)
+    if numbers or assigned:
+        inherited = _taken(sources, assigned)
+        changes |= _with_numbers(graph, values | changes, inherited, numbers or {}, is_copy)
     write_back(nodes, changes)
     if not is_traced(is_copy):
         note_replaced(agents, np.asarray(is_copy))
+
+
+def _holds_rows(name: str, field: State) -> bool:
+    return field._is_in_place and name != "priorities"
 
 
 def _checked_sources(
@@ -145,9 +152,9 @@ def _renewed(is_copy: jax.Array, streams: Changes) -> Changes:
 
 
 def _with_numbers(
-    graph: Graph, values: Changes, numbers: Mapping[str, Any], is_copy: Array
+    graph: Graph, values: Changes, inherited: Changes, numbers: Mapping[str, Any], is_copy: Array
 ) -> Changes:
-    """Return the fields that change when the copies are assigned their numbers."""
+    """Return the fields that change as copies are assigned some fields, and then their numbers."""
     failure = Failure.RAISED if is_eager() else Failure.IGNORED
 
     def for_each_member(name: str, given: ArrayLike) -> jax.Array:
@@ -158,14 +165,19 @@ def _with_numbers(
             )
         return jnp.broadcast_to(number, is_copy.shape)
 
-    def assign(values: list[PyTree], numbers: dict[str, jax.Array]) -> Any:
-        function = partial(hyperparams.assign, values=numbers)
+    def assign(values: list[PyTree], inherited: Changes, numbers: dict[str, jax.Array]) -> Any:
+        def function(agent: Agent) -> None:
+            nodes = walk([agent])[1]
+            for (i, name), value in inherited.items():
+                setattr(nodes[i], name, value)
+            hyperparams.assign(agent, numbers)
+
         with collect_checks(failure) as check_results:
             return run_on_copies(graph, values, 1, function, "copy_members")[1], check_results
 
     for _ in is_copy.shape:
         assign = jax.vmap(assign)
     arrays = {name: for_each_member(name, number) for name, number in numbers.items()}
-    changes, check_results = assign(list(values.values()), arrays)
+    changes, check_results = assign(list(values.values()), inherited, arrays)
     check_results.worst().enforce()
     return select_members(is_copy, changes, {name: values[name] for name in changes})

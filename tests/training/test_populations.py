@@ -9,6 +9,7 @@ import pytest
 
 import coaxlike as cl
 from coaxlike import envs, hyperparams
+from coaxlike.experience_replay import PrioritizedReplayBuffer
 from coaxlike.reward_tracing import NStep
 from coaxlike.td_learning import SimpleTD
 from coaxlike.training import copy_members
@@ -87,6 +88,19 @@ def test_environments_and_replay_stay_in_their_places():
     assert agents.x.tolist() == [1, 1] and agents.env.dynamics.g.tolist() == [0, 1]
     assert (agents.env.observation == S).all()
     assert jax.vmap(lambda agent: agent.buffer.sample(1).Rn[0])(agents).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("numbers, share", [(None, 9 / 10), ({"buffer.alpha": 0.5}, 3 / 4)])
+def test_a_copys_priorities_follow_its_new_alpha(numbers, share):
+    def make(alpha):
+        buffer = PrioritizedReplayBuffer(2, alpha, epsilon=0, random_seed=0).allocate(rows([]))
+        buffer.add(rows([0, 1]), jnp.array([1.0, 9.0]))
+        return cl.Agent(buffer=buffer)
+
+    agents = jax.jit(jax.vmap(make))(jnp.array([0.0, 1.0]))
+    copy_members(agents, [1, 1], numbers)
+    shares = jax.jit(jax.vmap(lambda agent: agent.buffer.sample(4000).Rn.mean()))(agents)
+    np.testing.assert_allclose(shares, [share, 9 / 10], atol=0.03)
 
 
 def test_each_member_goes_on_with_its_own_simulators():
