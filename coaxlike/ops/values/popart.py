@@ -12,7 +12,7 @@ from coaxlike.ops.arrays.means import centered, checked_weights, masked_mean, to
 from coaxlike.ops.arrays.rows import alike, fraction, positive, readable
 from coaxlike.typing import Array, ArrayLike, Scalar
 
-_LAYER_KEYS = ("w", "b"), ("kernel", "bias")  # in Haiku, and in Flax
+_LAYER_KEYS = ("w", "b"), ("kernel", "bias"), ("weight", "bias")  # in Haiku, Flax and Equinox
 
 
 def popart_statistics(
@@ -68,8 +68,9 @@ def popart_rescale(
     This is the other half of PopArt (van Hasselt et al., 2016). Apply it to a target network too.
 
     Args:
-        layer: The weights of a linear layer with ``K`` outputs: Haiku's ``{"w": ..., "b": ...}`` or
-            Flax's ``{"kernel": ..., "bias": ...}``. The outputs lie on the last axis.
+        layer: The weights of a linear layer with ``K`` outputs: Haiku's ``{"w": ..., "b": ...}``,
+            Flax's ``{"kernel": ..., "bias": ...}``, or Equinox's ``{"weight": ..., "bias": ...}``,
+            whose matrix has the outputs first.
         old: The ``(mean, scale)`` before :func:`popart_statistics`.
         new: Those after it.
 
@@ -84,10 +85,12 @@ def popart_rescale(
     keys = next((keys for keys in _LAYER_KEYS if set(keys) == set(given)), None)
     if keys is None:
         raise TypeError(
-            'layer must be the dict of one linear layer, with "w" and "b" or with "kernel" and '
-            f'"bias", got {given or type(layer).__name__}'
+            'layer must be the dict of one linear layer, with "w" and "b", or with "bias" and '
+            f'"kernel" or "weight", got {given or type(layer).__name__}'
         )
     w, b = (as_array(layer[key], key) for key in keys)
+    is_transposed = "weight" in keys and w.ndim > 1
+    w = w.swapaxes(-1, -2) if is_transposed else w
     statistics = *_checked(old, "old"), *_checked(new, "new")
     outputs = b.shape[-1:]
     if not outputs or w.shape[-1:] != outputs or {x.shape for x in statistics} - {(), outputs}:
@@ -95,7 +98,8 @@ def popart_rescale(
             "the weights, the biases and the statistics must have one number of outputs, got the "
             f"shapes {w.shape}, {b.shape}, {statistics[0].shape} and {statistics[2].shape}"
         )
-    return dict(zip(keys, _rescale(w, b, *statistics), strict=True))
+    w, b = _rescale(w, b, *statistics)
+    return {keys[0]: w.swapaxes(-1, -2) if is_transposed else w, keys[1]: b}
 
 
 def _checked(statistics: tuple[ArrayLike, ArrayLike], name: str) -> tuple[Array, Array]:

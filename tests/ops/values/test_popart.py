@@ -56,6 +56,12 @@ def test_a_flax_layer_keeps_its_keys_and_its_dtype():
     assert {x.dtype for x in got.values()} == {np.dtype(jnp.bfloat16)}
 
 
+def test_an_equinox_layer_has_its_outputs_first():
+    got = ops.popart_rescale({"weight": [[6, 6], [6, 6]], "bias": [1, 1]}, TWO, ([5, 1], [2, 3]))
+    assert_allclose(got["weight"], [[3, 3], [2, 2]])
+    assert_allclose(got["bias"], [-2, 0])
+
+
 LAYER, TWO = {"w": [[1]], "b": [0]}, ([0, 0], [1, 1])
 
 
