@@ -11,6 +11,7 @@ from coaxlike._base.checks import check_fits_jax
 from coaxlike._rows.tables import host_table
 from coaxlike._rows.timeline import (
     AGE_SHIFT,
+    SPLIT,
     TERMINATED,
     TRUNCATED,
     Record,
@@ -20,9 +21,6 @@ from coaxlike._rows.timeline import (
     sizes_for,
 )
 from coaxlike.typing import Batch
-
-#: Pairs of an environment and its count of steps, after which its episode goes on in the next one.
-Splits = tuple[tuple[int, int], ...]
 
 
 class Episodes(NamedTuple):
@@ -44,7 +42,7 @@ def as_timeline(episodes: Episodes, capacity: int, num_envs: int, on_host: bool)
     S, A, R, terminated, truncated = episodes
     ends = terminated | truncated
     places = np.arange(len(R)) + ends.cumsum() - ends
-    runs = _runs(episodes, num_envs)
+    runs = np.array_split(np.arange(len(R)), num_envs)
     sizes = sizes_for(capacity, num_envs, S, 1)
     needed = max(int(places[run[-1]] - places[run[0]]) + 2 for run in runs)
     sizes = sizes._replace(observations=max(sizes.observations, needed))
@@ -58,47 +56,41 @@ def as_timeline(episodes: Episodes, capacity: int, num_envs: int, on_host: bool)
         real = np.zeros(len(run), np.float32), R[run].astype(np.float32)
         own_places = (places[run] - first).astype(np.int32)
         records = Record(*real, own_places, marks.astype(np.int32)).packed()
+        heads["record"][env] = records[-1]
+        records[is_cut, -1] |= SPLIT
         rows = {"S": _rows(S, first, places[run[-1]] + 2), "A": _rows(A, run[0], run[-1] + 1)}
         for name, tree in (rows | {"records": records}).items():
             for array, values in zip(tables[name].arrays, jax.tree.leaves(tree), strict=True):
                 array[env * sizes.of(name) :][: len(values)] = values
         heads["count"][env] = heads["size"][env] = len(run)
-        heads["record"][env] = records[-1]
     return timeline
 
 
-def _runs(episodes: Episodes, num_envs: int) -> list[np.ndarray]:
-    return np.array_split(np.arange(len(episodes.R)), num_envs)
-
-
-def splits_in(episodes: Episodes, num_envs: int) -> Splits:
-    """Return the places at which :func:`as_timeline` splits an episode between environments."""
-    ends, runs = episodes.terminated | episodes.truncated, _runs(episodes, num_envs)
-    return tuple((env, len(run)) for env, run in enumerate(runs) if not ends[run[-1]])
-
-
-def whole_returns(timeline: Timeline, splits: Splits) -> np.ndarray:
+def whole_returns(timeline: Timeline) -> np.ndarray:
     """Return the sum of rewards of each episode whose every step a NumPy timeline holds."""
     # The pieces of episodes, by the environment and the number of their first step.
-    pieces: dict[tuple[int, int], tuple[float, int]] = {}
+    pieces: dict[tuple[int, int], tuple[float, bool]] = {}
+    continued = set()  # the pieces that belong to an episode of the environment before
     for env, count in enumerate(timeline.heads["count"]):
         numbers = np.arange(count - timeline.heads["size"][env], count)
-        _, R, _, marks = map(np.array, timeline.records(timeline.slots(np.array([env]), numbers)))
+        slots = timeline.slots(np.array([env]), numbers)
+        _, R, _, marks = map(np.array, timeline.records(slots))
+        if (is_split := np.asarray(timeline.is_split(slots))).any():
+            continued.add((env + 1, 0))
         starts = np.flatnonzero(marks >> AGE_SHIFT == 0)
         for start, stop in pairwise([*starts, len(R)]):
             if stop < len(R) or marks[-1] & (TERMINATED | TRUNCATED):
-                total = R[start:stop].sum(dtype=float)
-                pieces[env, numbers[start]] = total, numbers[stop - 1] + 1
+                pieces[env, numbers[start]] = R[start:stop].sum(dtype=float), is_split[stop - 1]
     returns = []
     for env, start in pieces:
-        if start == 0 and env - 1 in dict(splits):
-            continue  # it belongs to an episode of the environment before
-        total, stop = pieces[env, start]
-        while (env, stop) in splits and (env + 1, 0) in pieces:
+        if (env, start) in continued:
+            continue
+        total, goes_on = pieces[env, start]
+        while goes_on and (env + 1, 0) in pieces:
             env += 1
-            rest, stop = pieces[env, 0]
+            rest, goes_on = pieces[env, 0]
             total += rest
-        if (env, stop) not in splits:
+        if not goes_on:
             returns.append(total)
     return np.array(returns, float)
 

@@ -34,6 +34,8 @@ T = TypeVar("T")
 
 # Checkpoints hold these numbers.
 TERMINATED, TRUNCATED, ENDED, AGE_SHIFT = 1, 2, 3, 2
+# The sign bit of a stored mark is set where a dataset's episode goes on in the next environment.
+SPLIT = np.int32(-(2**31))
 
 LARGEST_CAPACITY = 2**28  # so that a mark fits an int32
 _LARGE = 1024  # bytes of an observation, from which the room for final ones is rationed
@@ -120,7 +122,11 @@ class Timeline(NamedTuple):
         return namespace(mark).where(mark & ENDED > 0, 0, (mark >> AGE_SHIFT) + 1)
 
     def records(self, slots: Array) -> Record:
-        return unpacked(self.tables["records"].take(slots))
+        record = unpacked(self.tables["records"].take(slots))
+        return record._replace(mark=record.mark & ~SPLIT)
+
+    def is_split(self, slots: Array) -> Array:
+        return unpacked(self.tables["records"].take(slots)).mark < 0
 
     def actions(self, slots: Array) -> Batch:
         return self.tables["A"].take(slots)

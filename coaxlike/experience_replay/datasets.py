@@ -11,7 +11,7 @@ from coaxlike._base.checks import is_eager
 from coaxlike._base.extras import import_extra
 from coaxlike._base.hosts import on_host
 from coaxlike._rows.allocation import as_size
-from coaxlike._rows.episodes import Episodes, as_timeline, each_episode, splits_in
+from coaxlike._rows.episodes import Episodes, as_timeline, each_episode
 from coaxlike._rows.tables import moved_to_device
 from coaxlike._rows.timeline import Timeline
 from coaxlike.errors import TraceError
@@ -246,7 +246,6 @@ def _filled(
     buffer = SequenceBuffer(capacity, random_seed, alpha=alpha, beta=beta, epsilon=epsilon)
     episodes = episodes._replace(S=without_text(episodes.S), A=without_text(episodes.A))
     timeline = as_timeline(episodes, capacity, num_envs, on_host)
-    buffer._splits = splits_in(episodes, num_envs)
     if on_host:
         cast(HostStore, buffer._store).start(*timeline)
     else:

@@ -14,7 +14,7 @@ from coaxlike._base.limits import check_nesting
 from coaxlike._base.signals import Uninterrupted
 from coaxlike._base.transitions import TransitionBatch, unshared
 from coaxlike._rows.allocation import as_size, no_rows, without_rows
-from coaxlike._rows.episodes import Splits, whole_returns
+from coaxlike._rows.episodes import whole_returns
 from coaxlike._rows.tables import device_table, host_table
 from coaxlike._rows.timeline import (
     ENDED,
@@ -78,8 +78,6 @@ class SequenceBuffer(Prioritized):
     >>> buffer.size, buffer.sample_sequences(8, length=3).S.shape, buffer.sample(8, n=2).S.shape
     (10, (3, 8, 4), (8, 4))
     """
-
-    _splits: Splits = ()  # where a dataset's episodes were split between environments
 
     def __init__(
         self,
@@ -297,12 +295,7 @@ class SequenceBuffer(Prioritized):
                 return np.zeros(0)
             sizes, heads, tables = self._timeline()
             arrays = jax.tree.map(on_host, (heads, {"records": tables["records"]}))
-            return whole_returns(Timeline(sizes, *arrays), self._splits)
-
-    def clear(self) -> None:
-        super().clear()
-        if self._splits and is_eager():
-            self._splits = ()
+            return whole_returns(Timeline(sizes, *arrays))
 
     def _heads(self) -> dict[str, Any]:
         heads = self._store.heads

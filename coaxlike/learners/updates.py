@@ -18,12 +18,13 @@ import optax
 from coaxlike._base.checks import collect_checks, is_eager, on_failure
 from coaxlike._base.public import recipes
 from coaxlike._compat import as_varying
+from coaxlike.approximators.twins import refuse_twins
 from coaxlike.core.fields import State
 from coaxlike.core.methods import compiled
 from coaxlike.core.packing import Weights
 from coaxlike.core.results import Results
 from coaxlike.core.seeding import Seeded
-from coaxlike.learners import guard, optimizers
+from coaxlike.learners import guard, optimizers, restarts
 from coaxlike.ops.trees.diagnostics import max_and_norm
 from coaxlike.ops.trees.joining import check_same_shapes
 from coaxlike.typing import Metrics, Params, PyTree
@@ -69,14 +70,17 @@ class BaseLearner(Seeded):
     optimizer_state: State[optax.OptState] = Weights()
     skipped_updates = State[jax.Array]()
     _skip_level = State(default=lambda learner: jnp.zeros_like(learner.skipped_updates))
+    _traced_init: restarts.TracedInit | None = None
     grads_and_metrics: Callable[..., tuple[Any, ...]]
 
     def __init__(
         self, optimizer: optax.GradientTransformation | None, axis_name: Hashable, seed_from: Seeded
     ) -> None:
+        refuse_twins(self)
         self.axis_name = axis_name
         self._optimizer = optimizer  # None stays None, so that the default needs no cloudpickle
         self.optimizer_state = optimizers.initial_state(self.optimizer, self._trained.params)
+        self._traced_init = restarts.traced_init(self.optimizer, self._trained.params)
         self.skipped_updates = self._skip_level = jnp.asarray(np.zeros((), np.int32))
         self._seed_from(seed_from, "learner")
 
@@ -198,6 +202,7 @@ class BaseLearner(Seeded):
         except TypeError as error:
             raise AttributeError(f"cannot replace the optimizer: {error}") from None
         self._optimizer = optimizer
+        self._traced_init = restarts.traced_init(optimizer, self._trained.params)
 
     def _is_compiled(self, method: Any) -> bool:
         """Return whether a method of this learner is decorated with ``@compiled``."""

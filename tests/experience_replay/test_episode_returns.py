@@ -2,11 +2,13 @@
 
 from types import SimpleNamespace
 
+import jax
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from coaxlike import Agent, checkpoint
 from coaxlike.envs import Outcome
 from coaxlike.experience_replay import SequenceBuffer, from_minari
 
@@ -35,6 +37,24 @@ def test_the_shards_of_a_device_give_them_too():
     assert dataset.episode_returns().tolist() == [7, 8]
     dataset.clear()
     assert dataset.episode_returns().tolist() == []
+
+
+def test_a_compiled_clear_forgets_where_the_episodes_were_split():
+    @jax.jit
+    def cleared(agent):
+        agent.buffer.clear()
+        return agent
+
+    buffer = cleared(Agent(buffer=from_minari([episode([1, 2])], num_envs=2))).buffer
+    add(buffer, [4, 8], [1, 1])
+    assert buffer.episode_returns().tolist() == [4, 8]
+
+
+def test_a_checkpoint_holds_where_the_episodes_were_split(tmp_path):
+    dataset = from_minari([episode([1, 2, 4]), episode([8])], on_host=True, num_envs=2)
+    checkpoint.save(path := tmp_path / "dataset.safetensors", dataset)
+    loaded = checkpoint.load(path, SequenceBuffer(4))
+    assert loaded.episode_returns().tolist() == [7, 8]
 
 
 def test_a_split_episode_is_left_out_once_a_part_is_overwritten():
