@@ -26,7 +26,9 @@ _PARITY = np.uint32(0x1BD11BDA)
 
 
 @jax.jit  # traced once for each shape, not once for each draw
-def _encrypt(key: jax.Array, x: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
+def encrypt_blocks(
+    key: jax.Array | Sequence[jax.Array], x: jax.Array, y: jax.Array
+) -> tuple[jax.Array, jax.Array]:
     """Encrypt the 64-bit blocks ``(x, y)``. All are uint32."""
     schedule = (key[0], key[1], key[0] ^ key[1] ^ _PARITY)
     x, y = x + schedule[0], y + schedule[1]
@@ -40,7 +42,7 @@ def _encrypt(key: jax.Array, x: jax.Array, y: jax.Array) -> tuple[jax.Array, jax
 
 def _blocks(key: jax.Array, shape: Sequence[int]) -> tuple[jax.Array, jax.Array]:
     counter = jax.lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
-    return _encrypt(key, jnp.zeros_like(counter), counter)
+    return encrypt_blocks(key, jnp.zeros_like(counter), counter)
 
 
 def _computed_once(words: jax.Array, key: jax.Array) -> jax.Array:
@@ -78,7 +80,9 @@ def _fold_in(key: jax.Array, data: jax.Array | int) -> jax.Array:
     return jax.lax.platform_dependent(
         key,
         jnp.uint32(data),
-        cpu=lambda key, data: _computed_once(jnp.stack(_encrypt(key, jnp.uint32(0), data)), key),
+        cpu=lambda key, data: _computed_once(
+            jnp.stack(encrypt_blocks(key, jnp.uint32(0), data)), key
+        ),
         default=lambda key, data: jax.random.key_data(jax.random.fold_in(as_key(key), data)),
     )
 

@@ -1,18 +1,23 @@
-"""Writes a policy to a file that JAX alone can run."""
+"""Writes a policy to a file that JAX alone, or an ONNX runtime, can run."""
 
 import os
 from collections.abc import Sequence
+from functools import partial
+from itertools import zip_longest
+from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Space
+from jax.extend.core import ClosedJaxpr
 
 from coaxlike._base.checks import is_eager
 from coaxlike._base.extras import import_extra
 from coaxlike._base.floats import non_finite
 from coaxlike._base.hosts import on_host
+from coaxlike._compat.programs import numbers_in
 from coaxlike._io.atomic import atomic_write
 from coaxlike.core.agent import Agent
 from coaxlike.core.closure_keys import draws_so_far
@@ -23,6 +28,7 @@ from coaxlike.errors import TraceError
 from coaxlike.ops.sampling.keys import as_key, is_key
 from coaxlike.ops.spaces.members import check_space, map_space, space_of
 from coaxlike.training.evaluation.deployed import DeployedPolicy, check_policy, sweep_shape_of
+from coaxlike.training.evaluation.onnx.models import onnx_model, onnx_request
 from coaxlike.typing import Array, Batch, HasSpaces, Policy
 
 _KEY = "Pass greedy=False or keyed=True, for a file that takes a key."
@@ -38,7 +44,10 @@ def export_policy(
     env: HasSpaces | None = None,
     platforms: Sequence[str] = ("cpu", "cuda", "tpu"),
 ) -> jax.export.Exported:
-    """Write a policy, with its weights, normaliser and preprocessor, as a ``jax.export`` file.
+    """Write a policy, with its weights, normaliser and preprocessor, for JAX or as ONNX.
+
+    A path that ends in ``.onnx`` gets an ONNX model, which needs the ``onnx`` extra. Any other gets
+    a ``jax.export`` file, which needs the ``export`` extra.
 
     The file's function takes a batch of raw observations, of any size, and gives actions of the
     action space. It needs neither coaxlike nor Haiku.
@@ -47,6 +56,8 @@ def export_policy(
     - With memory, it is ``A, carry = call(S, starts, carry)``. The carry is a tuple of arrays,
       and is not read in the rows where ``starts`` is true.
     - If it is ``keyed`` or not greedy, it takes a key of two uint32 as its last argument.
+
+    An ONNX model names each array by its path, as in ``S.board``, ``carry.0`` and ``next_carry.0``.
 
     Args:
         policy: A policy, or a JAX function from a batch of observations to a batch of actions.
@@ -57,14 +68,16 @@ def export_policy(
         normalize: As for :func:`evaluate`.
         env: Anything with an ``observation_space``, which gives the shapes and dtypes of ``S``.
             By default that is the policy's own, so a function needs this.
-        platforms: The platforms on which the file can run.
+        platforms: The platforms on which a ``jax.export`` file can run.
 
     Returns:
-        What ``jax.export.deserialize`` gives for the file.
+        The file's function, as ``jax.export.deserialize`` gives it. For ONNX it is the same, and
+        so serves to check a runtime against.
 
     Raises:
         ValueError: If the weights hold NaN or infinity, if the policy draws and the file has no
-            key, or if it changes state that the file cannot hold. Nothing is written then.
+            key, if it changes state that the file cannot hold, or if it cannot be converted to
+            ONNX. Nothing is written then.
 
     >>> import coaxlike, numpy as np, tempfile
     >>> q = coaxlike.Q(lambda S, is_training: S[:, :2], coaxlike.envs.make("CartPole-v1"))
@@ -83,7 +96,8 @@ def export_policy(
             f"the policy is a sweep of shape {shape}, and a file holds one policy. Take a member "
             "of its agent with jax.tree.map(lambda x: x[i], agent)."
         )
-    import_extra("flatbuffers", "export")
+    if not (is_onnx := Path(path).suffix.lower() == ".onnx"):
+        import_extra("flatbuffers", "export")
     space = _observation_space(policy, env)
     if isinstance(policy, Component):  # so that the file does not ask for the devices of a mesh
         policy = jax.tree.map(_on_one_device, Agent(policy=policy)).policy
@@ -93,7 +107,8 @@ def export_policy(
     def make_player(seed: Array | None) -> DeployedPolicy:
         return DeployedPolicy(policy, 1, bool(greedy), bool(normalize), seed)
 
-    def act_on_row(row: tuple[Batch, ...], seed: Array | None) -> Any:
+    def act_on_row(row: tuple[Batch, ...], key: Array | None, index: Array) -> Any:
+        seed = None if key is None else jax.random.key_data(jax.random.fold_in(as_key(key), index))
         player, (S, *past) = make_player(seed), jax.tree.map(lambda x: x[None], row)
         starts, parts = past[0] if past else None, parts_of(player.policy)
         may_change = [(part, "_key") for part in parts]
@@ -115,17 +130,15 @@ def export_policy(
 
     # Under vmap a network sees one row, and so may call len(S), which a symbolic size would refuse.
     def act(*inputs: Batch) -> Any:
-        if not has_key:
-            return jax.vmap(act_on_row, (0, None))(inputs, None)
-        keys = jax.vmap(jax.random.fold_in, (None, 0))(as_key(inputs[-1]), jnp.arange(size))
-        return jax.vmap(act_on_row)(inputs[:-1], jax.random.key_data(keys))
+        batch, key = (inputs[:-1], inputs[-1]) if has_key else (inputs, None)
+        return jax.vmap(act_on_row, (0, None, 0))(batch, key, jnp.arange(size))
 
     [size] = jax.export.symbolic_shape("batch")
 
     def rows(shape: Any, dtype: Any) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct((size, *shape), jax.dtypes.canonicalize_dtype(dtype))
 
-    inputs = [map_space(lambda part: rows(part.shape, part.dtype), space)]
+    inputs, carry = [map_space(lambda part: rows(part.shape, part.dtype), space)], None
     if has_memory(policy):
         carry = jax.tree.leaves(jax.eval_shape(lambda: make_player(None).policy._memory.carry))
         inputs += [rows((), bool), tuple(rows(x.shape[1:], x.dtype) for x in carry)]
@@ -133,12 +146,16 @@ def export_policy(
         inputs.append(jax.ShapeDtypeStruct((2,), np.uint32))
     platforms = [platforms] if isinstance(platforms, str) else platforms
     program, constants = jax.jit(act), Constants()
-    with jax.set_mesh(None), constants.recording():
+    with jax.set_mesh(None):
+        with constants.recording():
+            request = onnx_request(act_on_row, space, carry, has_key) if is_onnx else None
+            traced = program.trace(*inputs).jaxpr
+        _refuse_broken([*parts_of(policy), *constants.components()], traced.consts)
+        _refuse_frozen_draws(traced, jax.jit(partial(act)).trace(*inputs).jaxpr)
         exported = jax.export.export(program, platforms=platforms)(*inputs)
-        arrays = program.trace(*inputs).jaxpr.consts
-    _refuse_broken([*parts_of(policy), *constants.components()], arrays)
+    contents = exported.serialize() if request is None else onnx_model(request)
     with atomic_write(path) as file:
-        file.write(exported.serialize())
+        file.write(contents)
     return exported
 
 
@@ -154,6 +171,20 @@ def _refuse_lost_state(
                     "and the file would lose that. For memory, use a RecurrentPolicy or a "
                     f"Controller. If it is a JAX key: {_KEY}"
                 )
+
+
+def _refuse_frozen_draws(first: ClosedJaxpr, second: ClosedJaxpr) -> None:
+    """Raise if two traces of a policy hold different numbers, as after a draw by NumPy."""
+
+    def bits(x: Any) -> bytes:
+        return np.asarray(jax.random.key_data(x) if is_key(x) else x).tobytes()
+
+    pairs = zip_longest(numbers_in(first), numbers_in(second), fillvalue=())
+    if any(x is not y and bits(x) != bits(y) for x, y in pairs):
+        raise ValueError(
+            "the policy draws or changes numbers in Python or NumPy, so each call of the file "
+            "would repeat those of one call. Use a Controller, and draw with the key that it gets."
+        )
 
 
 def _refuse_broken(parts: list[Component], arrays: Sequence[Any]) -> None:

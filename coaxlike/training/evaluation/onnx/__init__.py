@@ -1,0 +1,1 @@
+"""Writes a policy as an ONNX file, through jax2onnx."""
