@@ -71,8 +71,8 @@ def export_policy(
         platforms: The platforms on which a ``jax.export`` file can run.
 
     Returns:
-        The file's function, as ``jax.export.deserialize`` gives it. For ONNX it is the same, and
-        so serves to check a runtime against.
+        The file's function, as ``jax.export.deserialize`` gives it. For ONNX it is the same
+        function for this machine's platform, to check a runtime against.
 
     Raises:
         ValueError: If the weights hold NaN or infinity, if the policy draws and the file has no
@@ -152,8 +152,11 @@ def export_policy(
             traced = program.trace(*inputs).jaxpr
         _refuse_broken([*parts_of(policy), *constants.components()], traced.consts)
         _refuse_frozen_draws(traced, jax.jit(partial(act)).trace(*inputs).jaxpr)
-        exported = jax.export.export(program, platforms=platforms)(*inputs)
-    contents = exported.serialize() if request is None else onnx_model(request)
+        if request is None:
+            exported = jax.export.export(program, platforms=platforms)(*inputs)
+            contents = bytes(exported.serialize())
+        else:
+            contents, exported = onnx_model(request), jax.export.export(program)(*inputs)
     with atomic_write(path) as file:
         file.write(contents)
     return exported

@@ -134,6 +134,10 @@ def test_a_refused_export_leaves_the_old_file(tmp_path, monkeypatch):
         export_policy(path, pi)
     with pytest.raises(jax.errors.TracerArrayConversionError):
         export_policy(np.asarray, path, env=SPACES)
+    generator = np.random.default_rng(0)
+    for noisy in lambda S: S + generator.normal(), lambda S: S + generator.normal(size=1):
+        with pytest.raises(ValueError, match="in Python or NumPy"):
+            export_policy(noisy, path, env=SPACES)
     monkeypatch.setitem(sys.modules, "flatbuffers", None)
     with pytest.raises(ImportError, match=r"\[export\]"):
         export_policy(pi, path)

@@ -35,6 +35,10 @@ _IDENTITIES = {
 }
 
 
+class _Unsupported(ValueError):
+    """Names what has no conversion, until the line that uses it is found."""
+
+
 def basic_program(function: Callable[..., Any], *inputs: Any) -> ClosedJaxpr:
     """Trace a function to a program that has no calls, no typed keys and no choice of platform.
 
@@ -70,7 +74,12 @@ def _run(program: Any, *inputs: Any, kept: str | None = None) -> list[Any]:
         return _untyped(var.val) if isinstance(var, Literal) else values[var]
 
     for eqn in jaxpr.eqns:
-        results = _apply(eqn, [read(var) for var in eqn.invars], kept)
+        try:
+            results = _apply(eqn, [read(var) for var in eqn.invars], kept)
+        except _Unsupported as cause:
+            if place := source_info_util.summarize(eqn.source_info):
+                raise ValueError(f"{REFUSAL} At {place} it uses {cause}") from None
+            raise  # inside a function of JAX's own, whose call has the place
         values.update(zip(eqn.outvars, jax.tree.leaves(results), strict=True))
     return [read(var) for var in jaxpr.outvars]
 
@@ -82,7 +91,7 @@ def _apply(eqn: JaxprEqn, operands: list[Any], kept: str | None) -> Any:
     if name == "platform_index":  # the default branch, which is last, or else that of a CPU
         fit = [i for i, names in enumerate(params["platforms"]) if names is None or "cpu" in names]
         if not fit:
-            raise _refusal(eqn, "lax.platform_dependent, with no branch for a CPU and no default")
+            raise _Unsupported("lax.platform_dependent, with no branch for a CPU and no default")
         return np.int32(fit[-1])
     if name == "cond" and not is_traced(operands[0]):
         return _run(params["branches"][int(operands[0])], *operands[1:])
@@ -90,13 +99,13 @@ def _apply(eqn: JaxprEqn, operands: list[Any], kept: str | None) -> Any:
         inner = {key: _rewritten(params[key]) for key in _CONTROL_FLOW[name]}
         return eqn.primitive.bind(*operands, **{**params, **inner})
 
-    in_axes, out_axes = ([_key_axis(eqn, x) for x in xs] for xs in (eqn.invars, eqn.outvars))
+    in_axes, out_axes = ([_key_axis(x) for x in xs] for xs in (eqn.invars, eqn.outvars))
     if name in _IDENTITIES:
         return operands
     # The rest of these would get words for a key or, if they draw with no key, draw once, now.
     is_draw = name.startswith(("random_", "rng_"))
     if name not in REPLACEMENTS and (name not in PRIMITIVES or is_draw or eqn.effects):
-        raise _refusal(eqn, f"JAX's operation {name!r}, for which there is no conversion")
+        raise _Unsupported(f"JAX's operation {name!r}, for which there is no conversion")
     is_replaced = name in REPLACEMENTS and name != kept
     function = partial(REPLACEMENTS[name] if is_replaced else eqn.primitive.bind, **params)
     if any(out_axes) and not is_draw:  # it moves keys, and so each of their words
@@ -107,15 +116,11 @@ def _apply(eqn: JaxprEqn, operands: list[Any], kept: str | None) -> Any:
     return _run(jax.make_jaxpr(function)(*operands), *operands, kept=name if is_replaced else kept)
 
 
-def _key_axis(eqn: JaxprEqn, var: Any) -> int | None:
+def _key_axis(var: Any) -> int | None:
     """Return the axis of the words of a variable that holds keys, and otherwise ``None``."""
     dtype = getattr(var.aval, "dtype", bool)  # a token has none
     if not jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
         return None
     if not str(dtype).startswith("key<fry"):
-        raise _refusal(eqn, f"a {dtype}, and only keys of JAX's default generator are converted")
+        raise _Unsupported(f"a {dtype}, and only keys of JAX's default generator are converted")
     return -1
-
-
-def _refusal(eqn: JaxprEqn, cause: str) -> ValueError:
-    return ValueError(f"{REFUSAL} At {source_info_util.summarize(eqn.source_info)} it uses {cause}")
