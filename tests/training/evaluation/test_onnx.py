@@ -17,7 +17,7 @@ from gymnasium.spaces import Box, Dict, Discrete, Tuple
 
 import coaxlike as cl
 from coaxlike.training import export_policy
-from coaxlike.training.evaluation.onnx import converter, models
+from coaxlike.training.evaluation.onnx import converter, models, replacements
 from tests.training.evaluation.test_export import game_policy, robot_policy
 
 if importlib.util.find_spec("jax2onnx") is None:  # to import it would change JAX in this process
@@ -215,12 +215,18 @@ def test_a_refusal_names_its_cause_and_leaves_the_old_file(path, function, cause
     assert [file.read_text() for file in path.parent.iterdir()] == ["old"]
 
 
-def test_a_model_that_computes_something_else_is_refused(path):
-    export_policy(jnp.sin, path, env=TORQUE)
-    request = converter.Request(None, {"S": S}, ["A"], False)
-    converter._try_out(path.read_bytes(), request, lambda S: [np.sin(S)])
-    with pytest.raises(ValueError, match="another A than JAX does, in 40 of 40 rows"):
-        converter._try_out(path.read_bytes(), request, lambda S: [np.sin(S) + 0.1])
+def test_a_model_that_computes_something_else_is_refused(path, monkeypatch):
+    monkeypatch.setitem(replacements.REPLACEMENTS, "rem", lambda x, y: x)
+    with pytest.raises(ValueError, match="another A than JAX does"):
+        export_policy(lambda S: S % 0.5, path, env=TORQUE)
+    assert not path.exists()
+
+
+def test_numbers_of_64_bits(path):
+    env = SimpleNamespace(observation_space=Box(-3, 3, (1,), np.float64))
+    with jax.enable_x64(True):
+        export_policy(lambda S: S + 1e-12, path, env=env)
+    assert run_alone(path, {"S": np.ones((1, 1))})[0]["A"].item() == 1 + 1e-12
 
 
 def test_a_missing_package_and_a_process_that_dies(tmp_path, monkeypatch):

@@ -6,9 +6,8 @@ them for good, such as ``jnp.cumsum``. So the user's process never imports it.
 
 import pickle
 import traceback
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -26,7 +25,7 @@ class Request(NamedTuple):
 
     program: ClosedJaxpr  # it takes the row's index after the inputs
     inputs: dict[str, np.ndarray]  # a batch to try the file on. Only "key" has no batch axis
-    output_names: list[str]
+    outputs: dict[str, np.ndarray]  # what the policy gives for that batch
     has_x64: bool
 
 
@@ -38,7 +37,7 @@ def serve(path: str) -> None:
         with jax.enable_x64(request.has_x64):
             answer = _convert(request)
     except ImportError as error:
-        answer = ImportError(str(error))
+        answer = ImportError(f"jax2onnx cannot start, with JAX {jax.__version__}: {error}")
     except Exception as error:
         answer = ValueError(f"{REFUSAL} {_cause_of(error)}")
     Path(path).write_bytes(pickle.dumps(answer))
@@ -53,6 +52,7 @@ def _cause_of(error: Exception) -> str:
 
 def _convert(request: Request) -> bytes:
     jax2onnx, ir = import_extra("jax2onnx", "onnx"), import_extra("onnx_ir", "onnx")
+    import_extra("flax.nnx", "onnx")  # if this fails, jax2onnx goes on to an obscure error
     axes = [None if name == "key" else 0 for name in request.inputs]
 
     def on_batch(*inputs: jax.Array) -> list[jax.Array]:
@@ -70,7 +70,7 @@ def _convert(request: Request) -> bytes:
         # JAX makes a random float from its bits, and only a recent operator set has BitCast.
         opset=26 if "bitcast_convert_type" in str(request.program) else 21,
         input_names=list(request.inputs),
-        output_names=request.output_names,
+        output_names=list(request.outputs),
         return_mode="ir",
     )
     # A loop keeps constants that it does not use, and onnxruntime would warn of each.
@@ -80,32 +80,22 @@ def _convert(request: Request) -> bytes:
     passes.CommonSubexpressionEliminationPass()(model)
     passes.RemoveUnusedNodesPass()(model)
     contents: bytes = ir.to_proto(model).SerializeToString()
-    _try_out(contents, request, jax.jit(on_batch))
+    _try_out(contents, request)
     return contents
 
 
-def _try_out(contents: bytes, request: Request, on_batch: Callable[..., Any]) -> None:
-    """Raise unless onnxruntime runs the model as JAX runs the program, at two batch sizes."""
-
-    def by_jax(inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        results = jax.device_get(on_batch(*inputs.values()))
-        return dict(zip(request.output_names, results, strict=True))
-
-    inputs = dict(request.inputs)
-    if "starts" in inputs:  # every other row goes on from a carry that the policy made
-        first = by_jax(inputs)
-        inputs |= {name: first[f"next_{name}"] for name in inputs if name.startswith("carry")}
-        inputs["starts"] = np.arange(len(inputs["starts"])) % 2 == 1
-    onnxruntime, expected = import_extra("onnxruntime", "onnx"), by_jax(inputs)
+def _try_out(contents: bytes, request: Request) -> None:
+    """Raise unless onnxruntime gets the expected outputs from the model, at two batch sizes."""
+    onnxruntime = import_extra("onnxruntime", "onnx")
     for rows in slice(None), slice(1):
         try:
             session = onnxruntime.InferenceSession(contents, providers=["CPUExecutionProvider"])
-            given = {name: x if name == "key" else x[rows] for name, x in inputs.items()}
-            results = session.run(request.output_names, given)
+            given = {name: x if name == "key" else x[rows] for name, x in request.inputs.items()}
+            results = session.run(list(request.outputs), given)
         except Exception as error:  # its errors have no base class of their own
             raise ValueError(f"onnxruntime cannot run what jax2onnx made: {error}") from error
-        for name, got in zip(request.output_names, results, strict=True):
-            _compare(name, got, expected[name][rows])
+        for (name, expected), got in zip(request.outputs.items(), results, strict=True):
+            _compare(name, got, expected[rows])
 
 
 def _compare(name: str, got: np.ndarray, right: np.ndarray) -> None:

@@ -35,20 +35,24 @@ def onnx_request(
         carry: The shapes and dtypes of the carry's arrays, with a batch axis, if there is one.
         has_key: Whether the file takes a key. If not, the function gets ``None``.
     """
-    batch, outputs = _trial_batch(space, carry), {}
-    key = np.uint32([1, 2]) if has_key else None
-
-    def on_row(*inputs: Any) -> PyTree:
-        result = act_on_row(*inputs)
-        outputs.update(
-            _named(A=result) if carry is None else _named(A=result[0], next_carry=result[1])
-        )
-        return result
-
+    batch, key = _trial_batch(space, carry), np.uint32([1, 2]) if has_key else None
     row = jax.tree.map(lambda x: x[0, ...], tuple(batch.values()))
-    program = basic_program(on_row, row, key, np.int32(0))
+    program = basic_program(act_on_row, row, key, np.int32(0))
+
+    on_batch, index = jax.jit(jax.vmap(act_on_row, (0, None, 0))), np.arange(_NUM_ROWS, dtype="i4")
+
+    def act() -> PyTree:
+        with jax.default_matmul_precision("highest"):  # as onnxruntime multiplies on a CPU
+            return jax.device_get(on_batch(tuple(batch.values()), key, index))
+
+    if carry is None:
+        outputs = _named(A=act())
+    else:  # every other row goes on from a carry that the policy made
+        batch |= {"starts": index % 2 == 1, "carry": act()[1]}
+        A, next_carry = act()
+        outputs = _named(A=A, next_carry=next_carry)
     has_x64 = bool(setting("jax_enable_x64"))
-    return converter.Request(program, _named(**batch, key=key), list(outputs), has_x64)
+    return converter.Request(program, _named(**batch, key=key), outputs, has_x64)
 
 
 def onnx_model(request: converter.Request) -> bytes:

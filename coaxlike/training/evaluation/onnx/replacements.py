@@ -1,7 +1,7 @@
 """Writes the operations that jax2onnx gets wrong, or refuses for a batch, in terms of others.
 
 Each function takes the operands and the parameters of one of JAX's operations, and gives its
-result. A key is its two words.
+result. A key is its two words. The other parameters, such as a sharding, are ``hints`` to XLA.
 """
 
 import math
@@ -28,15 +28,15 @@ def _random_seed(seed: jax.Array, impl: object) -> jax.Array:
     return jnp.vectorize(threefry.seed, signature="()->(k)")(seed)
 
 
-def _random_split(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+def _random_split(key: jax.Array, shape: tuple[int, ...], **hints: Any) -> jax.Array:
     return _for_each(key, lambda key: threefry.split(key, shape))
 
 
-def _random_bits(key: jax.Array, bit_width: int, shape: tuple[int, ...]) -> jax.Array:
+def _random_bits(key: jax.Array, bit_width: int, shape: tuple[int, ...], **hints: Any) -> jax.Array:
     return _for_each(key, lambda key: threefry.random_bits(key, bit_width, shape))
 
 
-def _counters(shape: tuple[int, ...]) -> tuple[jax.Array, jax.Array]:
+def _counters(shape: tuple[int, ...], **hints: Any) -> tuple[jax.Array, jax.Array]:
     """Return the high and the low word of each element's position."""
     return jnp.zeros(shape, jnp.uint32), lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
 
