@@ -13,6 +13,7 @@ from coaxlike.training.loop import run as run
 from coaxlike.training.outputs.plots import plot_curves as plot_curves
 from coaxlike.training.overlapping import step_while as step_while
 from coaxlike.training.populations import copy_members as copy_members
+from coaxlike.training.recording import record as record
 from coaxlike.training.rollouts import collect as collect
 
 publish(globals())

@@ -19,18 +19,13 @@ EPISODES, GAMMA, REWARD_SCALE, MAX_TORQUE = 200, 0.98, 0.1, 2.0
 ALPHA, FLOW_STEPS = 0.01, 10  # alpha holds the policy near the flow, and so near the dataset
 
 
-def record_dataset():
-    """Episodes of a swing-up controller that acts at random, in 50% to 100% of the steps."""
-    env, rng = envs.make("Pendulum-v1", EPISODES, seed=0), np.random.default_rng(0)
-    buffer = SequenceBuffer(200 * EPISODES, random_seed=0).allocate(env)
-    for _ in range(200):
-        cos, sin, spin = (S := np.asarray(env.observation)).T
-        pump = 2 * np.sign(spin * (15 * (1 - cos) - spin**2 / 2))
-        torque = np.clip(np.where(cos > 0.85, -10 * sin - 2 * spin, pump), -1.9, 1.9)
-        is_random = rng.random(EPISODES) < np.linspace(0.5, 1, EPISODES)
-        A = np.where(is_random, rng.uniform(-1.9, 1.9, EPISODES), torque)[:, None]
-        buffer.add(S, A, outcome := env.step(A))
-    return env, buffer, float(outcome.episode_return.mean())
+def behaviour(rng, S):
+    """The dataset's policy swings up, but acts at random in 50% to 100% of an episode's steps."""
+    cos, sin, spin = np.asarray(S).T
+    pump = 2 * np.sign(spin * (15 * (1 - cos) - spin**2 / 2))
+    torque = np.clip(np.where(cos > 0.85, -10 * sin - 2 * spin, pump), -1.9, 1.9)
+    is_random = rng.random(EPISODES) < np.linspace(0.5, 1, EPISODES)
+    return np.where(is_random, rng.uniform(-1.9, 1.9, EPISODES), torque)[:, None]
 
 
 def make(env, buffer, seed, num_steps, learning_rate=3e-3, units=64):
@@ -88,11 +83,14 @@ def main(argv=None):
     parser.add_argument("--export", metavar="PATH", help="write the trained policy to this file")
     args = parser.parse_args(argv)
 
-    env, buffer, dataset_mean = record_dataset()
+    env = envs.make("Pendulum-v1", EPISODES, seed=0)
+    buffer = SequenceBuffer(200 * EPISODES, random_seed=0).allocate(env)
+    training.record(partial(behaviour, np.random.default_rng(0)), env, buffer, num_steps=200)
     agent = make(env, buffer, args.seed, args.steps)
     evaluation = training.Evaluation(lambda agent: training.evaluate(agent.pi, env), every=250)
     result = training.run(step, agent, args.steps, evaluation=evaluation)
     score = training.evaluate(result.agent.pi, "Pendulum-v1", seed=args.seed + 1_000).mean()
+    dataset_mean = result.agent.buffer.episode_returns().mean()
     print(f"mean return over 100 episodes: {score:.1f}, and in the dataset: {dataset_mean:.1f}")
     if args.export:
         training.export_policy(result.agent.pi, args.export, keyed=True)
