@@ -35,7 +35,7 @@ def onnx_request(
         carry: The shapes and dtypes of the carry's arrays, with a batch axis, if there is one.
         has_key: Whether the file takes a key. If not, the function gets ``None``.
     """
-    batch, key = _trial_batch(space, carry), np.uint32([1, 2]) if has_key else None
+    batch, key = _trial_batch(space, carry), np.array([1, 2], np.uint32) if has_key else None
     row = jax.tree.map(lambda x: x[0, ...], tuple(batch.values()))
     program = basic_program(act_on_row, row, key, np.int32(0))
 
