@@ -80,7 +80,7 @@ def test_the_flow_policy_learns_and_plays_from_its_exported_file(tmp_path):
 @pytest.mark.parametrize("name", ["cql", "fql"])
 def test_an_offline_example_records_the_dataset_of_iql(name):
     own, iql = load_example(name), load_example("iql")
-    assert inspect.getsource(own.record_dataset) == inspect.getsource(iql.record_dataset)
+    assert inspect.getsource(own.behaviour) == inspect.getsource(iql.behaviour)
     assert own.EPISODES == iql.EPISODES
 
 

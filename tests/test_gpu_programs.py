@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from coaxlike import _compat, envs, ops
+from coaxlike import _compat, ops
 from coaxlike.core import tuning
 from coaxlike.core.graph import leaves_of, walk
 from coaxlike.core.programs import Constants
@@ -53,13 +53,6 @@ class Started(Exception):
 def step_and_agent(name):
     """What an example gives to ``training.run``. The agent has shapes only, so nothing compiles."""
     example, steps = load_example(name), []
-    if name in ("cql", "fql", "iql"):  # they record their data on the host
-
-        def no_data():
-            env = envs.make("Pendulum-v1", example.EPISODES, seed=0)
-            return env, example.SequenceBuffer(200 * env.num_envs).allocate(env), 0.0
-
-        example.record_dataset = no_data
 
     def stop(step, agent, *_, sweep_axes=0, **__):
         if sweep_axes:
@@ -67,7 +60,11 @@ def step_and_agent(name):
         raise Started(step, agent)
 
     def make():
-        with mock.patch("coaxlike.training.run", stop), pytest.raises(Started) as caught:
+        with (
+            mock.patch("coaxlike.training.run", stop),
+            mock.patch("coaxlike.training.record"),  # offline examples record on the host
+            pytest.raises(Started) as caught,
+        ):
             example.main(["--jax"] if '"--jax"' in inspect.getsource(example.main) else [])
         step, agent = caught.value.args
         steps.append(step)

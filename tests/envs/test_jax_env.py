@@ -156,7 +156,7 @@ def test_a_pickled_env_goes_on_alike_and_names_no_private_module(cartpole):
 
 def test_a_step_has_no_loop_and_one_hash(cartpole):
     text = jax.jit(lambda a: (a, a.env.step([0] * 4))).lower(Agent(env=cartpole())).as_text()
-    assert "while" not in text and text.count("call @_encrypt") == 1
+    assert "while" not in text and text.count("call @encrypt_blocks") == 1
 
 
 def test_a_constant_of_the_rules_is_traced():
