@@ -1,14 +1,16 @@
-"""Rainbow-style DQN (Hessel et al. 2018): double, n-step, prioritised, dueling, distributional."""
+"""Rainbow (Hessel et al. 2018): double, n-step, prioritised, dueling, distributional, noisy DQN."""
 
 import argparse
 from functools import partial
 
 import haiku as hk
+import jax
 import optax
 
 import coaxlike
 from coaxlike import envs, training
 from coaxlike.experience_replay import PrioritizedReplayBuffer
+from coaxlike.layers import NoisyLinear
 from coaxlike.reward_tracing import NStep
 from coaxlike.schedules import StepwiseLinearFunction
 from coaxlike.td_learning import DoubleQLearning
@@ -18,9 +20,9 @@ WARM_UP, BINS = 1_000, 51
 
 def make(env, seed, num_steps, learning_rate=2e-3, value_range=(-105, 105)):
     def network(S, is_training):
-        features = hk.nets.MLP([64, 64], activate_final=True)(S)
-        value = hk.Linear(BINS)(features)[:, None]
-        advantage = hk.Linear(env.action_space.n * BINS)(features).reshape(len(S), -1, BINS)
+        features = jax.nn.relu(NoisyLinear(64)(jax.nn.relu(hk.Linear(64)(S))))
+        value = NoisyLinear(BINS)(features)[:, None]
+        advantage = NoisyLinear(env.action_space.n * BINS)(features).reshape(len(S), -1, BINS)
         return {"logits": value + advantage - advantage.mean(axis=1, keepdims=True)}
 
     q = coaxlike.StochasticQ(network, env, value_range, BINS, random_seed=seed)
@@ -30,8 +32,7 @@ def make(env, seed, num_steps, learning_rate=2e-3, value_range=(-105, 105)):
         env=env,
         q=q,
         q_targ=q_targ,
-        pi=coaxlike.EpsilonGreedy(q),
-        epsilon=StepwiseLinearFunction((0, 1.0), (num_steps / 5, 0.05)),
+        pi=coaxlike.EpsilonGreedy(q, epsilon=0),  # the noise in the weights explores
         beta=StepwiseLinearFunction((0, 0.4), (num_steps, 1.0)),
         learner=DoubleQLearning(q, None, q_targ, optimizer, online_selects=True),
         tracer=NStep(n=5, gamma=0.99).allocate(env),
@@ -47,7 +48,7 @@ def learn(agent):
 
 
 def step(agent, t):
-    agent.pi.epsilon, agent.buffer.beta = agent.epsilon(t), agent.beta(t)
+    agent.buffer.beta = agent.beta(t)
     S = agent.env.observation
     A, logP = agent.pi.act(S)
     outcome = agent.env.step(A)
