@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from coaxlike._base.checks import Failure, collect_checks
+from coaxlike._base.checks import Failure, collect_checks, on_failure
 from coaxlike._compat import depends_on
 from coaxlike.approximators.base import Approximator
 from coaxlike.approximators.composition.axes import as_rows, keeping_axes, single
@@ -27,6 +27,9 @@ from coaxlike.ops.arrays.recurrence import checked_starts, restarted
 from coaxlike.ops.sampling import draws
 from coaxlike.ops.spaces.members import check_space, safe_sample, space_of
 from coaxlike.typing import Action, ArrayLike, Batch, HasSpaces, Key, Observation, PyTree, Seed
+
+#: A call of a controller's function, given its own key and that of its networks.
+Call = Callable[[Key, Key], Any]
 
 
 class Controller(Memory):
@@ -76,8 +79,18 @@ class Controller(Memory):
     ) -> None:
         if not callable(func):
             raise TypeError(f"func must be a function (nets, key, S, carry, greedy), got {func!r}")
+        self.func = func
+        self._build(networks, env, initial_carry, random_seed)
+
+    def _build(
+        self,
+        networks: Mapping[str, Any],
+        env: HasSpaces,
+        initial_carry: InitialCarry | None,
+        random_seed: Seed,
+    ) -> None:
         check_names("networks", networks)
-        self.func, self.networks = func, FixedParts(**networks)
+        self.networks = FixedParts(**networks)
         self.observation_space = space_of(env, "observation")
         self.action_space = space_of(env, "action")
         check_space(self.observation_space)
@@ -91,7 +104,8 @@ class Controller(Memory):
         def try_out(key: Key) -> None:
             with collect_checks(Failure.RAISED):  # only the shapes matter here
                 S = as_rows(self.observation_space, safe_sample(self.observation_space, 0))
-                self._call(S, self._initial if self._has_memory else None, False, key, key)
+                carry = self._initial if self._has_memory else None
+                self._call(self._decide, S, carry, False, key, key)
 
         jax.eval_shape(try_out, jax.random.key(0))
         if random_seed is None and (parents := parts_in(self.networks, Seeded)):
@@ -122,8 +136,8 @@ class Controller(Memory):
         """
         S = as_rows(self.observation_space, S)
         carry = self._carry_for(starts, num_rows(S)) if self._has_memory else None
-        call = partial(self._call, S, carry, bool(greedy))
-        is_random = not greedy or self._draws(call)
+        call: Call = partial(self._call, self._decide, S, carry, bool(greedy))
+        call, is_random = self._traced_once(call) if greedy else (call, True)
         if is_random:
             note_draw()
         # A greedy call that draws nothing also works on a controller that a transform closes over.
@@ -148,20 +162,38 @@ class Controller(Memory):
         self._check_rows({len(starts), size})
         return restarted(starts, self.carry, self._initial)
 
-    def _draws(self, call: Callable[[Key, Key], PyTree]) -> bool:
-        """Return whether the actions or the carry are random. A network's ties do not count."""
+    def _decide(self, nets: Any, key: Key, S: Batch, carry: Batch, greedy: bool) -> Any:
+        return self.func(nets, key, S, carry, greedy)
 
-        def run(key: Key) -> PyTree:
-            with collect_checks(Failure.RAISED):  # the real call makes them
-                return call(key, jax.random.key(0))[0][:2]
+    def _traced_once(self, call: Call) -> tuple[Call, bool]:
+        """Trace a call. Return a function that runs that trace, and whether it is random.
 
-        before = draws_so_far()
-        if depends_on(run, jax.random.key(0)) or draws_so_far() > before:
-            return True
-        return any(f._is_random for f in parts_in(self.networks, Approximator) if f._num_members)
+        It is random if its actions or its carry are. A network's ties do not count.
+        """
+        failure, before, example = on_failure(), draws_so_far(), self._peek_key()
+
+        @partial(jax.jit, inline=True)
+        def run(key: Key, nets_key: Key) -> Any:
+            with collect_checks(failure) as check_results:
+                return call(key, nets_key), check_results
+
+        def checked(key: Key, nets_key: Key) -> Any:
+            result, check_results = run(key, nets_key)
+            check_results.enforce()
+            return result
+
+        uses_key = depends_on(lambda key: run(key, example)[0][0][:2], example)
+        ensembles = [f for f in parts_in(self.networks, Approximator) if f._num_members]
+        return checked, uses_key or draws_so_far() > before or any(f._is_random for f in ensembles)
 
     def _call(
-        self, S: Batch, carry: Batch, greedy: bool, key: Key, nets_key: Key
+        self,
+        func: Callable[..., Any],
+        S: Batch,
+        carry: Batch,
+        greedy: bool,
+        key: Key,
+        nets_key: Key,
     ) -> tuple[tuple[Batch, Batch, PyTree], list[PyTree]]:
         """Return the function's checked result, and the states of networks that a loss trains."""
         # The function could change a NumPy array in place.
@@ -175,7 +207,7 @@ class Controller(Memory):
             only_reading(nets, trained, "function", advice, may_add=True),
             inside_loss(),
         ):
-            result = self.func(nets, key, S, carry, greedy)
+            result = func(nets, key, S, carry, greedy)
         return self._checked(result, carry, num_rows(S)), [f.function_state for f in trained]
 
     def _checked(self, result: Any, old: Batch, size: int) -> tuple[Batch, Batch, PyTree]:

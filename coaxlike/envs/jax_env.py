@@ -17,8 +17,8 @@ from coaxlike.envs.dynamics import Dynamics, Info, Move, Start, check_dynamics, 
 from coaxlike.envs.outcome import Outcome
 from coaxlike.ops.arrays.arguments import as_count
 from coaxlike.ops.arrays.namespaces import where_rows
-from coaxlike.ops.sampling.keys import as_key
-from coaxlike.typing import Batch, Key, Seed
+from coaxlike.ops.sampling.keys import as_key, derive
+from coaxlike.typing import Batch, Key, PyTree, Seed
 
 _STRIDE = np.uint32(0x9E3779B9)  # odd, so that its multiples are distinct
 _USED = 2.0**23  # above any age, and small enough for float32 to count on from
@@ -98,6 +98,12 @@ class JaxEnv(VectorEnv, Seeded):
         self._seed(seed, "environment")
         self._restart()
 
+    def _build_like(self, env: "JaxEnv", dynamics: Dynamics, purpose: str) -> None:
+        """Construct this with another's size, time limit and pool, and a seed derived from its."""
+        seed, ratio = derive(env._key, purpose), 1 if env._pool is None else env._pool.ratio
+        JaxEnv.__init__(self, dynamics, env.num_envs, seed, env.max_episode_steps, ratio)
+        self._random_seed, self._was_given_seed = env._random_seed, env._was_given_seed
+
     @property
     def num_envs(self) -> int:
         # A sweep puts its own axes in front. Only the shape is read, so a closure may ask for it.
@@ -106,6 +112,10 @@ class JaxEnv(VectorEnv, Seeded):
     @property
     def observation(self) -> Batch:
         return self._observation
+
+    @property
+    def state(self) -> PyTree:  # type: ignore[override]
+        return self._state
 
     @property
     def starts(self) -> jax.Array:

@@ -28,7 +28,7 @@ from coaxlike.ops.arrays.arguments import as_count
 from coaxlike.ops.arrays.namespaces import where_rows
 from coaxlike.ops.sampling import draws
 from coaxlike.ops.sampling.keys import derive
-from coaxlike.typing import Batch, Key
+from coaxlike.typing import Batch, Key, PyTree
 
 
 def against(env: VectorEnv, opponent: Any, *, player: int = 0, max_moves: int = 1) -> VectorEnv:
@@ -83,9 +83,11 @@ class Match(JaxEnv):
         self.opponent, self.player, self.max_moves = opponent, player, max_moves
         if has_memory(opponent):
             self._holds_carry = True
-        seed, ratio = derive(game._key, "match"), 1 if game._pool is None else game._pool.ratio
-        super().__init__(game.dynamics, game.num_envs, seed, game.max_episode_steps, ratio)
-        self._random_seed, self._was_given_seed = game._random_seed, game._was_given_seed
+        self._build_like(game, game.dynamics, "match")
+
+    @property
+    def state(self) -> PyTree:  # type: ignore[override]
+        return self._state[0] if self._holds_carry else self._state
 
     def _move(self, keys: Key, A: Batch, is_last: jax.Array) -> Move:
         state, carry = self._state if self._holds_carry else (self._state, None)
