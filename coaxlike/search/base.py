@@ -66,6 +66,7 @@ class Moves(NamedTuple):
     continues: jax.Array  # the probability that the episode has not terminated
     truncated: jax.Array
     turn_passes: jax.Array
+    fault: jax.Array  # 0, unless the move is one that a search cannot take
 
 
 class _Node(NamedTuple):
@@ -74,6 +75,7 @@ class _Node(NamedTuple):
     state: Batch
     is_over: jax.Array
     V: jax.Array
+    fault: jax.Array
 
 
 class Search(Controller):
@@ -114,8 +116,9 @@ class Search(Controller):
     def _advance(self, nets: Nets, key: Key, state: Batch, A: jax.Array) -> Moves:
         raise NotImplementedError
 
-    def _check_states(self, states: Batch) -> None:
-        """Check what the simulations met. A check inside their loop could not raise."""
+    def _check_moves(self, faults: jax.Array) -> None:
+        """Check the ``fault`` of every move. A check inside mctx's loop could not raise."""
+        raise NotImplementedError
 
     @compiled
     def tree(self, S: Batch) -> Any:
@@ -148,7 +151,7 @@ class Search(Controller):
             state, logits, V = self._start(own, S)
         is_masked = self._masked(S, logits) == -jnp.inf
         require(~is_masked.all(axis=1), ValueError, "an observation allows no action to search")
-        node = _Node(state, jnp.zeros_like(V, bool), V)
+        node = _Node(state, jnp.zeros_like(V, bool), V, jnp.zeros_like(V))
         noise_key, moves_key = draws.split(key)
         output = self.method._search(
             greedy,
@@ -165,7 +168,7 @@ class Search(Controller):
             max_depth=depth,
         )
         tree = output.search_tree
-        self._check_states(tree.embeddings.state)
+        self._check_moves(tree.embeddings.fault)
         message = "the search met a value, a reward or a logit of {got}: has a network diverged?"
         require(jnp.isfinite(tree.node_values), ValueError, message, tree.node_values)
         logits = tree.children_prior_logits
@@ -193,7 +196,8 @@ class Search(Controller):
             prior_logits=jnp.where(is_flat[:, None], 0, logits),
             value=V,
         )
-        return output, _Node(where_rows(node.is_over, node.state, state), is_over, V)
+        state, fault = where_rows(node.is_over, (node.state, node.fault), (state, moves.fault))
+        return output, _Node(state, is_over, V, fault)
 
     def _masked(self, S: Batch, logits: jax.Array) -> jax.Array:
         if not has_mask(self.observation_space, self.action_space):

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from gymnasium.spaces import Dict, Discrete
 
+from coaxlike._base.checks import require
 from coaxlike.approximators.composition.nets import Nets
 from coaxlike.approximators.composition.rows import num_rows
 from coaxlike.ops.spaces.members import space_of
@@ -110,11 +111,14 @@ class ModelSearch(Search):
         positions = Positions(
             step.latent, *self._predicted(self.predict(nets, step.latent), len(A))
         )
-        continues = 1 - jnp.asarray(step.terminated, jnp.float32)
-        # NaN is what the search's own check finds, once its loop has ended.
-        continues = jnp.where((continues >= 0) & (continues <= 1), continues, jnp.nan)
         R, turn_passes = jnp.asarray(step.R, jnp.float32), jnp.asarray(step.turn_passes, bool)
-        return Moves(positions, R, continues, jnp.asarray(False), turn_passes)
+        ends = jnp.zeros_like(R) + jnp.asarray(step.terminated, jnp.float32)
+        fault = jnp.where((ends >= 0) & (ends <= 1), 0, ends)
+        return Moves(positions, R, 1 - ends, jnp.asarray(False), turn_passes, fault)
+
+    def _check_moves(self, faults: jax.Array) -> None:
+        message = "the terminated from dynamics must be a bool or a probability, got {got}"
+        require(faults == 0, ValueError, message, faults)
 
     def _checked_step(self, step: Any, old: Batch, size: int) -> ModelStep:
         if not isinstance(step, ModelStep):

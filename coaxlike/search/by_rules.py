@@ -23,7 +23,6 @@ from coaxlike.typing import Batch, Key, Scalar, Seed
 class _State(NamedTuple):
     own: Batch  # that of the rules
     player: jax.Array | None = None  # who moves next, in a game
-    total: jax.Array | None = None  # the sum of the players' rewards in the move that led here
 
 
 class RulesSearch(Search):
@@ -98,23 +97,23 @@ class RulesSearch(Search):
             raise TypeError(f"S[{STATE_KEY!r}] holds bytes, so it must stay int8, got {data.dtype}")
         state = _State(jax.vmap(partial(unpacked, state_form(self.rules)))(data))
         if self._is_game:
-            state = _State(state.own, S["player"].astype(jnp.int32), jnp.zeros(len(data), "f4"))
+            state = _State(state.own, S["player"].astype(jnp.int32))
         return Positions(state, *self._predicted(self.predict(nets, S), len(data)))
 
     def _advance(self, nets: Nets, key: Key, state: _State, A: jax.Array) -> Moves:
         step = jax.vmap(self.rules._step_as_move, (0, 0, 0, None))
         move = step(draws.split(key, len(A)), state.own, A, False)
-        S, R, new, turn_passes = move.s_next, move.reward, _State(move.state), jnp.asarray(False)
+        S, R, new = move.s_next, move.reward, _State(move.state)
+        turn_passes, total = jnp.asarray(False), jnp.zeros(len(A), jnp.float32)
         if self._is_game:
-            new = _State(move.state, S["player"].astype(jnp.int32), R.sum(axis=1))
+            new, total = _State(move.state, S["player"].astype(jnp.int32)), R.sum(axis=1)
             R, turn_passes = jnp.where(state.player == 0, *R.T), new.player != state.player
         seen = S if self._normalizer is None else self._normalizer.normalize(S)
         logits, V = self._predicted(self.predict(nets, seen), len(A))
-        continues = jnp.where(move.terminated, 0.0, 1.0)
         positions = Positions(new, self._masked(S, logits), V)
-        return Moves(positions, R, continues, move.truncated, turn_passes)
+        continues = (~move.terminated).astype(jnp.float32)
+        return Moves(positions, R, continues, move.truncated, turn_passes, fault=total)
 
-    def _check_states(self, states: _State) -> None:
-        if states.total is not None:
-            message = "a search takes only zero-sum games, and the rewards of a move sum to {got}"
-            require(~(abs(states.total) > 1e-5), ValueError, message, states.total)
+    def _check_moves(self, faults: jax.Array) -> None:
+        message = "a search takes only zero-sum games, and the rewards of a move sum to {got}"
+        require(~(abs(faults) > 1e-5), ValueError, message, faults)
