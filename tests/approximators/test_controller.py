@@ -224,3 +224,15 @@ def test_mistakes_are_named_and_change_nothing(env):
     with pytest.raises(ValueError, match="nan"):
         pi.act(env.observation, env.starts)
     assert pi.carry.tolist() == [0, 0]
+
+
+def test_a_greedy_call_traces_the_function_once_and_keeps_its_checks(env):
+    def func(nets, key, S, carry, greedy):
+        traces.append(greedy)
+        return S[:, 0], None, {}
+
+    traces = []
+    pi = cl.Controller(func, {}, env)
+    assert pi.act(env.observation, greedy=True)[0].tolist() == [5, 5] and traces == [False, True]
+    with pytest.raises(ValueError, match="nan"):
+        pi.act(np.nan * env.observation, greedy=True)
