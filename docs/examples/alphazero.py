@@ -11,7 +11,7 @@ from coaxlike import envs, ops, search, training
 from coaxlike.experience_replay import SequenceBuffer
 from coaxlike.learners import Learner
 
-NUM_ENVS, SIMULATIONS, TEST_SIMULATIONS, OPENING = 128, 16, 32, 4
+NUM_ENVS, SIMULATIONS, TEST_SIMULATIONS, OPENING = 128, 16, 32, 6
 CAPACITY, WINDOWS, LENGTH, UPDATES = 50_000, 32, 8, 2
 GAMMA, LAMBDA, UNITS = 0.98, 0.7, 128
 
@@ -70,7 +70,7 @@ def step(agent, t):
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--env", default="tic_tac_toe", help="a zero-sum game of two players")
-    parser.add_argument("--steps", type=int, default=100_000, help="the moves of self-play")
+    parser.add_argument("--steps", type=int, default=300_000, help="the moves of self-play")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args(argv)
 
@@ -86,5 +86,6 @@ def main(argv=None):
 
 
 if __name__ == "__main__":
+    training.set_num_threads(1)  # for a network this small, more would only slow a step
     training.cache_compilations()
     main()

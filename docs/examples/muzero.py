@@ -1,6 +1,7 @@
 """MuZero (Schrittwieser et al. 2020), which searches through a model that it learns."""
 
 import argparse
+from functools import partial
 
 import haiku as hk
 import jax
@@ -114,24 +115,20 @@ def step(agent, t):
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--env", default="CartPole-v1", help="a task with discrete actions")
-    parser.add_argument("--jax", action="store_true", help="use the JAX environment of that name")
+    parser.add_argument("--jax", action="store_true", help="use the JAX version of the environment")
     parser.add_argument("--steps", type=int, default=50_000)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args(argv)
 
-    def make_env(num_envs):
-        if args.jax:
-            return envs.make(args.env, num_envs, seed=args.seed)
-        return envs.from_gymnasium(args.env, num_envs=num_envs, seed=args.seed, compiled=True)
-
-    env, num_steps = make_env(NUM_ENVS), args.steps // NUM_ENVS
+    source = envs.make if args.jax else partial(envs.from_gymnasium, compiled=True)
+    env, num_steps = source(args.env, num_envs=NUM_ENVS, seed=args.seed), args.steps // NUM_ENVS
     result = training.run(step, make(env, args.seed, num_steps), num_steps)
-    score = training.evaluate(result.agent.pi, make_env(50), 100, seed=args.seed + 1_000).mean()
-    print(f"mean return of 100 greedy episodes: {score:.1f}")
+    score = training.evaluate(result.agent.pi, args.env, seed=args.seed + 1_000).mean()
+    print(f"mean return over 100 episodes: {score:.1f}")
     return score, result
 
 
 if __name__ == "__main__":
-    training.set_num_threads(1)
+    training.set_num_threads(1)  # for networks this small, more would only slow a step
     training.cache_compilations()
     main()
