@@ -36,12 +36,17 @@ def state_form(dynamics: Dynamics) -> PyTree:
     return jax.eval_shape(lambda: checked_reset(dynamics, jax.random.key(0))[0])
 
 
+# These two shift bits, since an exported program cannot view an array as one of another width.
+
+
 def packed(state: PyTree) -> jax.Array:
-    """Join the bytes of a state's leaves."""
+    """Join the bytes of a state's leaves, the lowest byte of each number first."""
 
     def as_bytes(x: jax.Array) -> jax.Array:
         x = jax.random.key_data(x) if is_key(x) else x
-        return x.ravel().astype(jnp.int8) if x.dtype == bool else x.ravel().view(jnp.int8)
+        shifts = _shifts(x.dtype)
+        words = x.astype(shifts.dtype) if x.dtype == bool else x.view(shifts.dtype)
+        return (words.reshape(-1, 1) >> shifts).astype(jnp.uint8).view(jnp.int8).ravel()
 
     return jnp.concatenate([jnp.zeros(0, jnp.int8), *map(as_bytes, jax.tree.leaves(state))])
 
@@ -53,10 +58,21 @@ def unpacked(form: PyTree, data: jax.Array) -> PyTree:
     def take(leaf: Any) -> jax.Array:
         nonlocal start
         if is_key(leaf):
-            words = take(jax.eval_shape(jax.random.key_data, leaf))
-            return jax.random.wrap_key_data(words, dtype=leaf.dtype)
-        size = math.prod(leaf.shape) * leaf.dtype.itemsize
-        own, start = data[start : start + size], start + size
-        return (own != 0 if leaf.dtype == bool else own.view(leaf.dtype)).reshape(leaf.shape)
+            key_data = take(jax.eval_shape(jax.random.key_data, leaf))
+            return jax.random.wrap_key_data(key_data, dtype=leaf.dtype)
+        shifts, size = _shifts(leaf.dtype), math.prod(leaf.shape) * leaf.dtype.itemsize
+        own, start = data[start : start + size].view(jnp.uint8), start + size
+        parts = own.reshape(-1, shifts.size).astype(shifts.dtype) << shifts
+        words = parts.sum(axis=1, dtype=shifts.dtype).reshape(leaf.shape)
+        return words != 0 if leaf.dtype == bool else words.view(leaf.dtype)
 
     return jax.tree.map(take, form)
+
+
+def _shifts(dtype: np.dtype) -> np.ndarray:
+    """Return where each byte stands in a number, as a row of unsigned integers of its width."""
+    if dtype.kind == "c":
+        raise TypeError(
+            "a state of complex numbers cannot be shown: hold their two parts as floats"
+        )
+    return np.arange(0, 8 * dtype.itemsize, 8, f"uint{8 * dtype.itemsize}")[None]

@@ -1,6 +1,6 @@
 """What both kinds of search share: masks, endings, turns, and the call of mctx."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from gymnasium.spaces import Discrete
+from jax.sharding import PartitionSpec
 
 from coaxlike._base.checks import require
+from coaxlike._compat import as_varying, varying_axes
 from coaxlike.approximators.composition.axes import as_rows
 from coaxlike.approximators.composition.nets import Nets, only_reading
 from coaxlike.approximators.composition.reading import inside_loss
@@ -153,7 +155,8 @@ class Search(Controller):
         require(~is_masked.all(axis=1), ValueError, "an observation allows no action to search")
         node = _Node(state, jnp.zeros_like(V, bool), V, jnp.zeros_like(V))
         noise_key, moves_key = draws.split(key)
-        output = self.method._search(
+        search = partial(
+            self.method._search,
             greedy,
             logits.shape[1],
             params=None,
@@ -167,6 +170,7 @@ class Search(Controller):
             invalid_actions=is_masked,
             max_depth=depth,
         )
+        output = _on_each_device(search, varying_axes((key, node)))
         tree = output.search_tree
         self._check_moves(tree.embeddings.fault)
         message = "the search met a value, a reward or a logit of {got}: has a network diverged?"
@@ -214,6 +218,18 @@ class Search(Controller):
                 f"shapes {jax.tree.map(jnp.shape, result)}"
             )
         return jnp.asarray(result[0], jnp.float32), jnp.asarray(result[1], jnp.float32)
+
+
+def _on_each_device(search: Callable[[], Any], axes: frozenset[Hashable]) -> Any:
+    """Run a search, whose result differs along some axes of a ``shard_map``, or along none.
+
+    mctx starts its loops from constants, which ``shard_map`` refuses if they come to differ between
+    devices. An inner one splits nothing, and turns that check off.
+    """
+    if not axes:
+        return search()
+    unchecked = jax.shard_map(search, in_specs=(), out_specs=PartitionSpec(), check_vma=False)
+    return as_varying(unchecked(), axes)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from coaxlike.learners import Learner
 
 NUM_ENVS, SIMULATIONS, TEST_SIMULATIONS, OPENING = 128, 16, 32, 6
 CAPACITY, WINDOWS, LENGTH, UPDATES = 50_000, 32, 8, 2
-GAMMA, LAMBDA, UNITS = 0.98, 0.7, 128
+GAMMA, LAMBDA, UNITS = 0.98, 0.7, 256
 
 
 def predict(nets, S):

@@ -48,6 +48,9 @@ def test_a_state_of_any_dtypes_comes_back_exactly():
 
     data, again = round_trip(state)
     assert data.shape == (3 + 14 + 5 + 16,) and (again.pop("keys") == state.pop("keys")).all()
+    assert (
+        np.asarray(data).tobytes().startswith(b"".join(x.tobytes() for x in jax.tree.leaves(state)))
+    )
     for x, y in zip(*map(jax.tree.leaves, (state, again)), strict=True):
         assert (x.dtype, x.shape, x.tobytes()) == (y.dtype, y.shape, y.tobytes())
 
