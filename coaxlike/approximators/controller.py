@@ -29,7 +29,7 @@ from coaxlike.ops.spaces.members import check_space, safe_sample, space_of
 from coaxlike.typing import Action, ArrayLike, Batch, HasSpaces, Key, Observation, PyTree, Seed
 
 #: A call of a controller's function, given its own key and that of its networks.
-Call = Callable[[Key, Key], Any]
+KeyedCall = Callable[[Key, Key], Any]
 
 
 class Controller(Memory):
@@ -136,7 +136,7 @@ class Controller(Memory):
         """
         S = as_rows(self.observation_space, S)
         carry = self._carry_for(starts, num_rows(S)) if self._has_memory else None
-        call: Call = partial(self._call, self._decide, S, carry, bool(greedy))
+        call: KeyedCall = partial(self._call, self._decide, S, carry, bool(greedy))
         call, is_random = self._traced_once(call) if greedy else (call, True)
         if is_random:
             note_draw()
@@ -165,7 +165,7 @@ class Controller(Memory):
     def _decide(self, nets: Any, key: Key, S: Batch, carry: Batch, greedy: bool) -> Any:
         return self.func(nets, key, S, carry, greedy)
 
-    def _traced_once(self, call: Call) -> tuple[Call, bool]:
+    def _traced_once(self, call: KeyedCall) -> tuple[KeyedCall, bool]:
         """Trace a call. Return a function that runs that trace, and whether it is random.
 
         It is random if its actions or its carry are. A network's ties do not count.

@@ -37,7 +37,8 @@ def with_state(env: VectorEnv) -> VectorEnv:
 
     Args:
         env: Environments from :func:`make` or from the adapter of a JAX suite. The result has their
-            number, time limit and rules, and episodes of its own. They are left as they are.
+            number and time limit, and shares their rules as ``dynamics.rules``. It has episodes of
+            its own, so they are left as they are.
 
     >>> from coaxlike.envs import make
     >>> env = with_state(make("CartPole-v1", num_envs=2, seed=0))

@@ -150,8 +150,9 @@ class Search(Controller):
         count = as_count(self.num_simulations, "num_simulations", most=_MOST_SIMULATIONS)
         depth = None if self.max_depth is None else as_count(self.max_depth, "max_depth")
         with _evaluating(nets, None) as own:
-            state, logits, V = self._start(own, S)
-        is_masked = self._masked(S, logits) == -jnp.inf
+            state, logits, V = self._start(own, jax.lax.stop_gradient(S))
+        logits = self._masked(S, logits)
+        is_masked = logits == -jnp.inf
         require(~is_masked.all(axis=1), ValueError, "an observation allows no action to search")
         node = _Node(state, jnp.zeros_like(V, bool), V, jnp.zeros_like(V))
         noise_key, moves_key = draws.split(key)
@@ -160,11 +161,9 @@ class Search(Controller):
             greedy,
             logits.shape[1],
             params=None,
-            # A greedy search that depended on its key could not be exported without one.
+            # If a greedy search always depended on its key, its exported file would need one.
             rng_key=jax.random.key(0, impl="threefry2x32") if greedy else noise_key,
-            root=load_mctx().RootFnOutput(
-                prior_logits=self._masked(S, logits), value=V, embedding=node
-            ),
+            root=load_mctx().RootFnOutput(prior_logits=logits, value=V, embedding=node),
             recurrent_fn=partial(self._expand, nets, moves_key),
             num_simulations=count,
             invalid_actions=is_masked,
@@ -184,6 +183,7 @@ class Search(Controller):
     ) -> tuple[Any, _Node]:
         """Make a move from each of a batch of nodes. This is mctx's ``recurrent_fn``."""
         words = jax.random.key_data(round_key)
+        # A greedy search gives mctx a constant key, so random rules must not draw from that alone.
         key = as_key(jax.random.key_data(key) ^ words)
         with _evaluating(nets, words) as own:
             moves = self._advance(own, key, node.state, action + int(self.action_space.start))

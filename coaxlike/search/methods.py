@@ -13,7 +13,8 @@ from coaxlike._base.extras import import_extra
 from coaxlike.core.component import Component
 from coaxlike.core.fields import Number
 from coaxlike.ops.arrays.arguments import as_count
-from coaxlike.typing import Scalar
+from coaxlike.ops.sampling import draws
+from coaxlike.typing import Key, Scalar
 
 # Both methods stretch a node's action values to [0, 1]. Without a least range, the rounding errors
 # of equal values would be stretched too. It is this share of the node's value.
@@ -101,21 +102,23 @@ class PUCT(Component):
         self.c1, self.c2, self.temperature = c1, c2, temperature
         self.noise_fraction, self.noise_alpha = noise_fraction, noise_alpha
 
-    def _search(self, greedy: bool, num_actions: int, **arguments: Any) -> Any:
-        mctx = load_mctx()
+    def _search(self, greedy: bool, num_actions: int, rng_key: Key, **arguments: Any) -> Any:
+        mctx, (search_key, action_key) = load_mctx(), draws.split(rng_key)
         require(self.noise_alpha > 0, ValueError, "PUCT.noise_alpha must be above 0")
         output = mctx.muzero_policy(
+            rng_key=search_key,
             qtransform=partial(_stretched, mctx.qtransform_by_parent_and_siblings),
             dirichlet_fraction=0.0 if greedy else self.noise_fraction,
             dirichlet_alpha=1.0 if greedy else self.noise_alpha,
             pb_c_init=self.c1,
             pb_c_base=self.c2,
-            temperature=self.temperature,
             **arguments,
         )
-        if not greedy:
-            return output
-        # Of the most visited actions, take the one of the highest value.
-        summary = output.search_tree.summary()
-        is_most = summary.visit_counts == summary.visit_counts.max(axis=1, keepdims=True)
-        return output.replace(action=jnp.where(is_most, summary.qvalues, -jnp.inf).argmax(axis=1))
+        found = output.search_tree.summary()
+        visits, most = found.visit_counts, found.visit_counts.max(axis=1, keepdims=True)
+        if greedy:  # of the most visited actions, take the one of the highest value
+            A = jnp.where(visits == most, found.qvalues, -jnp.inf).argmax(axis=1)
+        else:  # at a high temperature, mctx's own draw would also take masked actions
+            logits = jnp.log(visits / most) / jnp.maximum(self.temperature, 1e-6)
+            A = jax.random.categorical(action_key, logits)
+        return output.replace(action=A)

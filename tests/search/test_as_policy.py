@@ -46,7 +46,9 @@ def by_value(nets, S):
 
 
 def walker(env, v, **options):
-    return search.RulesSearch(by_value, {"v": v}, env, num_simulations=2, gamma=1, **options)
+    return search.RulesSearch(
+        by_value, {"v": v}, env, **{"num_simulations": 2, "gamma": 1} | options
+    )
 
 
 def position(S, is_training):
@@ -109,23 +111,24 @@ def test_in_a_loss_it_gives_targets_that_have_no_gradient():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", [search.Gumbel, search.PUCT])
-def test_it_runs_on_a_mesh_and_across_a_checkpoint(method, tmp_path):
+def test_it_runs_on_a_mesh_and_across_a_checkpoint(tmp_path):
+    """It looks one move ahead, so each row's Q is the position that its own move leads to."""
+
     def make():
-        env = envs.with_state(envs.make(Walk(), 4, seed=0))
+        env = envs.with_state(envs.make(Walk(), 16, seed=0))
         env = envs.with_openings(env, 2)
-        pi = walker(env, cl.V(position, env, random_seed=0), method=method())
+        pi = walker(env, cl.V(position, env, random_seed=0), num_simulations=4, max_depth=1)
         return cl.Agent(env=env, pi=pi)
 
     def step(agent, t):
         S = agent.env.observation
         A, found = agent.pi.act(S)
-        gain = ops.take_actions(found.Q, A) - S["observation"][:, 0] - A
-        return agent, (agent.env.step(A), {"gain": gain, "visits": found.visits.sum(axis=1)})
+        error = abs(ops.take_actions(found.Q, A) - S["observation"][:, 0] - A)
+        return agent, (agent.env.step(A), {"error": error, "spread": S["observation"].std()})
 
     mesh = jax.sharding.Mesh(jax.devices("cpu")[:2], "d")
     result = run(step, make(), 2, mesh=mesh)
-    assert (result.metrics["visits"] == 2).all() and (result.metrics["gain"] >= 0).all()
+    assert result.metrics["spread"].all() and not result.metrics["error"].any()
     result.agent.pi.gamma = 0.5
     cl.checkpoint.save(tmp_path / "pi", cl.Agent(pi=result.agent.pi))
     loaded = cl.checkpoint.load(tmp_path / "pi", cl.Agent(pi=make().pi)).pi

@@ -62,6 +62,19 @@ def test_only_legal_moves_are_visited_and_the_noise_is_new_in_each_row_and_call(
     assert abs((again == A).mean() - 0.5) < 0.1
 
 
+@pytest.mark.parametrize("temperature", [0, 1, 1_000])
+def test_puct_draws_by_the_visits_and_no_temperature_draws_a_masked_action(
+    temperature, monkeypatch
+):
+    monkeypatch.setattr(searcher(search.PUCT).method, "temperature", temperature)
+    A, found = found_in(search.PUCT, tables({(0, 2): (1, -1), (0, 5): (1, 0)}, terminal=[1]))
+    weights = (found.visits / found.visits.max(axis=1, keepdims=True)) ** (
+        1 / (temperature or 1e-6)
+    )
+    expected = (weights[:, 2] / weights.sum(axis=1)).mean()
+    assert set(A) <= {2, 5} and abs((A == 2).mean() - expected) < 0.07
+
+
 @pytest.mark.parametrize("value", [0.1, 0.7, 123.4])
 def test_the_rounding_of_equal_values_prefers_no_action(value):
     _, found = found_in(search.Gumbel, tables({(0, a): (0, 0) for a in range(7)}), V=value)
