@@ -169,7 +169,9 @@ class Search(Controller):
             invalid_actions=is_masked,
             max_depth=depth,
         )
-        output = _on_each_device(search, varying_axes((key, node)))
+        # mctx mixes integers with floats, and ranks, which JAX can be set to refuse.
+        with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+            output = _on_each_device(search, varying_axes((key, node)))
         tree = output.search_tree
         self._check_moves(tree.embeddings.fault)
         message = "the search met a value, a reward or a logit of {got}: has a network diverged?"

@@ -116,7 +116,8 @@ def muzero_targets(
         G = n_step_returns(R, V_next, terminated, truncated, gamma, n)
     else:
         sign, next_sign = player_signs(player, next_player, R.shape)
-        G = sign * n_step_returns(sign * R, next_sign * V_next, terminated, truncated, gamma, n)
+        signed = sign * as_floats(R), next_sign * as_floats(V_next)
+        G = sign * n_step_returns(*signed, terminated, truncated, gamma, n)
     if len(R) <= K:
         raise ValueError(f"{K} unrolled steps need windows of at least {K + 1} steps, got {len(R)}")
     if policy.shape[:-1] != R.shape:

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy.special import log_softmax, softmax
 
 from coaxlike import ops
+from tests.test_jax_settings import STRICT, settings
 
 T, K, N, GAMMA = 6, 4, 2, 0.5
 
@@ -88,6 +89,9 @@ def test_the_targets_have_no_gradient_and_wrong_shapes_are_named():
         return sum(1.0 * part.sum() for part in targets(x, x[:, None]))
 
     assert not jax.jit(jax.grad(total))(x).any()
+    with settings(**STRICT):
+        strict = jax.eval_shape(lambda x: targets(x, player=never, next_player=never), np.int32(x))
+    assert strict.V.dtype == strict.R.dtype == np.float32
     with pytest.raises(ValueError, match="3 unrolled steps need windows of at least 4"):
         targets(num_steps=3)
     with pytest.raises(ValueError, match="and then an axis of actions"):
