@@ -138,6 +138,7 @@ def test_in_any_game_the_result_is_a_legal_policy_and_its_values_agree(method, s
     np.testing.assert_allclose(found.V, mean, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_tree_has_the_moves_of_the_game():
     game = tables({(0, 3): (1, 1), (1, 4): (2, 3)}, second=[1], terminal=[2])
     pi, S = set_up(search.Gumbel, game, gamma=0.5)
