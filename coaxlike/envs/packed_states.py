@@ -75,4 +75,4 @@ def _shifts(dtype: np.dtype) -> np.ndarray:
         raise TypeError(
             "a state of complex numbers cannot be shown: hold their two parts as floats"
         )
-    return np.arange(0, 8 * dtype.itemsize, 8, f"uint{8 * dtype.itemsize}")[None]
+    return np.arange(0, 8 * dtype.itemsize, 8, dtype=f"uint{8 * dtype.itemsize}")[None]

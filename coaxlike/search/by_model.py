@@ -92,7 +92,7 @@ class ModelSearch(Search):
     ) -> None:
         space = space_of(env, "observation")
         player = space.spaces.get("player") if isinstance(space, Dict) else None
-        self._has_players = isinstance(player, Discrete) and bool(player.n > 1)
+        self._has_players = isinstance(player, Discrete) and int(player.n) > 1
         functions: Any = {"represent": represent, "dynamics": dynamics, "predict": predict}
         settings = num_simulations, gamma, method, max_depth, random_seed
         self._build_search(functions, networks, env, *settings)

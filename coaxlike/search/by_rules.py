@@ -107,7 +107,8 @@ class RulesSearch(Search):
         turn_passes, total = jnp.asarray(False), jnp.zeros(len(A), jnp.float32)
         if self._is_game:
             new, total = _State(move.state, S["player"].astype(jnp.int32)), R.sum(axis=1)
-            R, turn_passes = jnp.where(state.player == 0, *R.T), new.player != state.player
+            R = jnp.where(state.player == 0, R[:, 0], R[:, 1])
+            turn_passes = jnp.asarray(new.player != state.player)
         seen = S if self._normalizer is None else self._normalizer.normalize(S)
         logits, V = self._predicted(self.predict(nets, seen), len(A))
         positions = Positions(new, self._masked(S, logits), V)
