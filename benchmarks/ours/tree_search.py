@@ -20,7 +20,7 @@ def step(agent, t):
     return agent, {}
 
 
-def setup(moves=10, envs=128, simulations=32):
+def setup(moves=40, envs=128, simulations=32):
     env = environments.with_state(environments.from_pgx("connect_four", envs, seed=0))
     model = coaxlike.Network(searching.network, env.observation["observation"], random_seed=0)
     pi = search.RulesSearch(

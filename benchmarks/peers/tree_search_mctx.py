@@ -10,7 +10,7 @@ from benchmarks.harness import protocol
 from benchmarks.workloads import searching, trees
 
 
-def setup(moves=10, envs=128, simulations=32):
+def setup(moves=40, envs=128, simulations=32):
     game, network = pgx.make("connect_four"), hk.without_apply_rng(hk.transform(searching.network))
 
     def new_games(key):
