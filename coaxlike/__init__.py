@@ -24,6 +24,7 @@ from coaxlike import reductions as reductions
 from coaxlike import regularizers as regularizers
 from coaxlike import reward_tracing as reward_tracing
 from coaxlike import schedules as schedules
+from coaxlike import search as search
 from coaxlike import seeds as seeds
 from coaxlike import stats as stats
 from coaxlike import td_learning as td_learning

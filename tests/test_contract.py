@@ -177,6 +177,25 @@ def controller(seed):
     return cl.Controller(plan, networks, DISCRETE, initial_carry=lambda n: jnp.zeros((n, 3)))
 
 
+def rules_search(seed):
+    def predict(nets, S):
+        return (Q := nets.q.batch(S["observation"])), Q.max(axis=1)
+
+    env = envs.with_state(envs.with_openings(envs.make("MountainCar-v0", 4, seed=seed), 2))
+    pi = cl.search.RulesSearch(predict, {"q": make_q(seed)}, env, num_simulations=3, gamma=0.9)
+    return cl.Agent(env=env, pi=pi)
+
+
+def model_search(seed):
+    functions = (
+        lambda nets, S: S,
+        lambda nets, key, S, A: (S + A[:, None], S[:, 0]),
+        lambda nets, S: (Q := nets.q.batch(S), Q.max(axis=1)),
+    )
+    options = {"num_simulations": 3, "gamma": 0.9, "method": cl.search.PUCT()}
+    return cl.search.ModelSearch(*functions, {"q": make_q(seed)}, DISCRETE, **options)
+
+
 def remember(parts):
     starts = BATCH.In == 0
     unrolled = parts.v.unroll(BATCH.S[None], starts[None], parts.v.carry, S_next=BATCH.S_next[None])
@@ -279,6 +298,10 @@ CASES = {
     "BoltzmannPolicy": Case(lambda s: cl.BoltzmannPolicy(make_q(s), 1), act, "temperature"),
     "RandomPolicy": Case(lambda s: cl.RandomPolicy(BOX, s), act),
     "Controller": Case(controller, lambda pi: pi.act(BATCH.S, BATCH.In == 0), "networks.sigma"),
+    "RulesSearch": Case(
+        rules_search, lambda x: x.pi.act(x.env.observation), "pi.method.value_scale"
+    ),
+    "ModelSearch": Case(model_search, act, "gamma"),
     "SuccessorStateQ": Case(successor_q, lambda q: q.batch(BATCH.S), "gamma"),
     "StochasticV": Case(
         lambda s: cl.StochasticV(
@@ -404,8 +427,11 @@ def assign(part, path, value):
     setattr(part, name, value)
 
 
+SLOW = "layers", "ModelSearch", "RulesSearch"
+
+
 @pytest.mark.parametrize(
-    "name", [pytest.param(x, marks=pytest.mark.slow) if x == "layers" else x for x in CASES]
+    "name", [pytest.param(x, marks=pytest.mark.slow) if x in SLOW else x for x in CASES]
 )
 def test_contract(name):
     case = CASES[name]

@@ -42,6 +42,7 @@ def test_an_example_learns(name, flags, least, mode):
         ("droq", "--steps 2000 --jax", -500),
         ("recurrent_ppo", "--steps 60000", 70),  # with no memory it stays below 50
         ("transformer_ppo", "--steps 30000", 0.9),  # a guess scores 0.5
+        ("muzero", "--steps 8000 --jax", 100),
         ("r2d2", "--steps 2000", 0.9),
         ("rnd", "--steps 100000", 0.5),  # with no bonus it scores 0
         ("iql", "--steps 4000", -500),  # the dataset has -838
@@ -52,6 +53,14 @@ def test_an_example_with_a_loss_or_a_replay_of_its_own_learns(name, flags, least
     score, result = load_example(name).main(flags.split())
     assert score > least
     assert not result.metrics["skipped_updates"].any()
+
+
+@pytest.mark.slow
+def test_alphazero_teaches_its_network_to_play_with_no_search():
+    pytest.importorskip("pgx")
+    score, result = load_example("alphazero").main(["--steps", "25000"])
+    assert score > 0.99 and not result.metrics["skipped_updates"].any()
+    assert result.metrics["eval_return"][-1] > 0.8  # random play wins 44%
 
 
 @pytest.mark.slow

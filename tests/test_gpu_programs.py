@@ -30,13 +30,17 @@ EXAMPLES = [
     if "training.run(" in path.read_text() and path.stem != "atari"
 ]
 NEEDS = {"mpo": "equinox", "playground": "mujoco_playground", "self_play": "pgx"}
+NEEDS["alphazero"] = "pgx"
+SEARCHES = "alphazero", "muzero"  # mctx walks down a tree and back up, in two open loops
 
 # The most operations, and loops of static length, in a chunk.
 USUAL = 7_500, 4
 LIMITS = {
+    "alphazero": (8_500, 5),
     "crossq": (11_000, 5),
     "dqn": (3_500, 1),
     "droq": (16_000, 4),
+    "muzero": (7_500, 5),
     "playground": (25_000, 10),
     "ppo": (5_500, 3),
     "r2d2": (7_500, 10),
@@ -96,7 +100,8 @@ def test_an_example_has_no_branch_but_its_own_and_no_open_loop_but_that_of_the_r
     if name in NEEDS and not importlib.util.find_spec(NEEDS[name]):
         pytest.skip(f"it needs {NEEDS[name]}")
     operations = chunk_operations(*step_and_agent(name))
-    assert waits(operations) == ((FOLDER / f"{name}.py").read_text().count(".when("), 1)
+    branches = (FOLDER / f"{name}.py").read_text().count(".when(")
+    assert waits(operations) == (branches, 3 if name in SEARCHES else 1)
     most_operations, most_loops = LIMITS.get(name, USUAL)
     assert operations.total() <= most_operations and operations["static loop"] <= most_loops
 

@@ -31,6 +31,7 @@ DISTRIBUTIONS = {
     "gymnasium": "gymnasium",
     "gymnax": "gymnax",
     "jax": "jax",
+    "mctx": "mctx",
     "mujoco": "mujoco",
     "numpy": "numpy",
     "rejax": "rejax",

@@ -16,6 +16,7 @@ ONE_THREAD = {"xla_threads": 1}
 TINY_DQN = {"steps": 20, "capacity": 2_000}
 TINY_PPO = {"rollouts": 1, "envs": 2, "rollout": 8}
 TINY_SWEEP = {"steps": 2, "seeds": 2, "overlap": 1}
+TINY_SEARCH = {"moves": 2, "envs": 2, "simulations": 2}
 TINY_SAC = {"steps": 5, "capacity": 1_000}
 
 
@@ -220,6 +221,16 @@ MAIN = [
             Entry("rejax", "on_rejax", {"algorithm": "SAC"}, "rejax", aim=4),
         ),
         note="Bare JAX stacks its critics too, and samples with replacement.",
+    ),
+    Row(
+        "search",
+        "Self-play with a tree search, compiled",
+        RATE,
+        (
+            Entry("coaxlike", "tree_search", smoke=TINY_SEARCH),
+            Entry("mctx", "tree_search_mctx", must=0.9, smoke=TINY_SEARCH),
+        ),
+        note="A step is a move, and its search counts as its update.",
     ),
     Row(
         "per",

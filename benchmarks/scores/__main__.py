@@ -14,7 +14,7 @@ from unittest import mock
 
 import numpy as np
 
-from benchmarks.scores import records
+from benchmarks.scores import games, records
 from benchmarks.scores.tasks import TASKS, Task
 from coaxlike import training
 from coaxlike.wrappers import TrainMonitor
@@ -29,6 +29,8 @@ def measure(task: Task, seed: int) -> records.Record:
     with monitored_episodes() as episodes:
         result = example.main([*task.flags.split(), "--seed", str(seed)])
     score, history = result if isinstance(result, tuple) else (result, episodes)
+    if task.judge:
+        score = getattr(games, task.judge)(history.agent.pi, seed)
     versions = {x: importlib.metadata.version(x) for x in ("jax", "gymnasium", *task.packages)}
     curve = curve_of_run(history) if isinstance(history, training.Run) else curve_of(history)
     return {"seed": seed, "score": float(score), "flags": task.flags, "versions": versions} | curve
@@ -51,6 +53,8 @@ def monitored_episodes() -> Iterator[Episodes]:
 
 
 def curve_of_run(run: training.Run) -> records.Record:
+    if not run.step:
+        return records.curve([], [], STEPS, RETURN)
     metrics = run.metrics
     x = (metrics["env_steps"], STEPS) if "env_steps" in metrics else (metrics["step"], "Updates")
     if "eval_return" in metrics:

@@ -16,6 +16,7 @@ class Task(NamedTuple):
         is_rate: Whether its score is a rate of success, and not a mean return.
         is_control: Whether it is the task before it, less the idea that the example shows.
         packages: The packages, beyond JAX and Gymnasium, whose versions bear on its score.
+        judge: A function of `games.py` that scores the trained policy, in place of the example.
     """
 
     name: str
@@ -28,6 +29,7 @@ class Task(NamedTuple):
     is_rate: bool = False
     is_control: bool = False
     packages: tuple[str, ...] = ()
+    judge: str = ""
 
     @property
     def command(self) -> str:
@@ -44,6 +46,14 @@ def _mujoco(name: str, gamma: float, reference: str) -> Task:
     flags += f" --gamma {gamma}"
     name, title = f"ppo-{name.lower()}", f"{name}-v5"
     return Task(name, "ppo", title, "1,000,000", flags, reference, 7, packages=("mujoco",))
+
+
+def _board_game(name: str, title: str, moves: int, judge: str) -> list[Task]:
+    flags, packages = f"--env {name} --steps", ("pgx", "mctx")
+    task = Task(f"alphazero-{name}", "alphazero", title, f"{moves:,}", f"{flags} {moves}", seeds=3)
+    task = task._replace(is_rate=True, packages=packages, judge=judge)
+    _, control = _with_control(task, "With the untrained network", f"{flags} 0")
+    return [task, control._replace(steps="0")]
 
 
 _CARTPOLE, _PENDULUM = "CartPole-v1", "Pendulum-v1"
@@ -83,6 +93,10 @@ TASKS = [
          packages=("playground", "mujoco")),
     Task("self_play", "self_play", "Connect Four, against random play", "1,000,000", seeds=3,
          is_rate=True, packages=("pgx",)),
+    *_board_game("tic_tac_toe", "Tic-tac-toe", 300_000,
+                 "not_lost_to_perfect_play"),
+    *_board_game("connect_four", "Connect Four", 500_000, "won_against_self_play"),
+    Task("muzero", "muzero", _CARTPOLE, "50,000", seeds=3, packages=("mctx",)),
     Task("from_scratch", "from_scratch", _CARTPOLE, "100,000"),
     Task("sac", "sac", _PENDULUM, "20,000", reference="-157"),
     Task("td3", "td3", _PENDULUM, "20,000", reference="-152"),

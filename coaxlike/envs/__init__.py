@@ -11,6 +11,8 @@ from coaxlike.envs.opponents import against as against
 from coaxlike.envs.outcome import Outcome as Outcome
 from coaxlike.envs.python.envpool_env import from_envpool as from_envpool
 from coaxlike.envs.python.gymnasium_env import from_gymnasium as from_gymnasium
+from coaxlike.envs.rules import with_openings as with_openings
+from coaxlike.envs.rules import with_state as with_state
 from coaxlike.envs.stacking import stack_frames as stack_frames
 from coaxlike.envs.suites.brax_env import from_brax as from_brax
 from coaxlike.envs.suites.brax_env import from_playground as from_playground

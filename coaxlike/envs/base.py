@@ -28,6 +28,8 @@ class VectorEnv(Component, ABC):
         action_space: The action space of one environment.
         max_episode_steps: The time limit, or ``None`` if none is known.
         dynamics: The rules of one environment. Only JAX environments have this attribute.
+        state: The states of ``dynamics`` that go with ``observation``, as a batch. Only JAX
+            environments have this attribute.
 
     >>> from coaxlike.envs import make
     >>> env = make("CartPole-v1", num_envs=3, seed=0)
@@ -40,6 +42,7 @@ class VectorEnv(Component, ABC):
     _on_host: ClassVar[bool] = False  # whether only a Python loop can step it
     _reset_step_link: ResetSteps | None = None  # set if some of its steps only reset
     dynamics: Dynamics
+    state: Batch
     observation_space: Space
     action_space: Space
     max_episode_steps: int | None = None

@@ -23,6 +23,9 @@ from coaxlike.ops.arrays.hashing import hash_rows as hash_rows
 from coaxlike.ops.arrays.means import masked_mean as masked_mean
 from coaxlike.ops.arrays.recurrence import unroll as unroll
 from coaxlike.ops.general import *  # noqa: F403 (documented under coaxlike.utils)
+from coaxlike.ops.planning.search_targets import UnrolledTargets as UnrolledTargets
+from coaxlike.ops.planning.search_targets import muzero_targets as muzero_targets
+from coaxlike.ops.planning.search_targets import softmax_cross_entropy as softmax_cross_entropy
 from coaxlike.ops.policies.actions import take_actions as take_actions
 from coaxlike.ops.policies.constraints import constraint_loss as constraint_loss
 from coaxlike.ops.policies.constraints import decoupled_kl as decoupled_kl

@@ -82,6 +82,8 @@ def draw(runs):
             ax.set(title=task.title, xlabel=own[0]["x_label"], ylabel=own[0]["y_label"])
             ax.xaxis.set_major_formatter(EngFormatter(sep=""))
             ax.spines[["top", "right"]].set_visible(False)
+        if not own[0]["x"]:  # it does not train
+            continue
         start, end = max(run["x"][0] for run in own), min(run["x"][-1] for run in own)
         x = np.linspace(start, end, 100)  # runs that stop by themselves differ in length
         curves = [np.interp(x, run["x"], run["y"]) for run in own]

@@ -53,7 +53,10 @@ def summary(module, names):
 
 def by_room(names):
     """A section for each folder of `ops`, under that folder's own description."""
-    rooms = {room: [] for room in ("values", "policies", "sampling", "arrays", "trees", "spaces")}
+    rooms = {
+        room: []
+        for room in ("values", "policies", "planning", "sampling", "arrays", "trees", "spaces")
+    }
     for name in names:
         source = inspect.getsourcefile(inspect.unwrap(getattr(coaxlike.ops, name)))
         rooms[Path(source).parent.name].append(name)

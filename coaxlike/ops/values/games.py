@@ -42,10 +42,17 @@ def zero_sum_returns(
     """
     R = as_array(R, "R")
     V_next = shaped(V_next, "V_next", R.shape, "R")
-    sign, next_sign = _sign(player, "player", R.shape), _sign(next_player, "next_player", R.shape)
+    sign, next_sign = player_signs(player, next_player, R.shape)
     # Seen from player 0, the game is an ordinary sequence of rewards.
     args = sign * R, next_sign * V_next, terminated, truncated, gamma, lambda_
     return sign * lambda_returns(*args, differentiable=differentiable)
+
+
+def player_signs(
+    player: ArrayLike, next_player: ArrayLike, shape: tuple[int, ...]
+) -> tuple[jax.Array, jax.Array]:
+    """Return 1 for player 0 and -1 for player 1, before and after each step."""
+    return _sign(player, "player", shape), _sign(next_player, "next_player", shape)
 
 
 def _sign(player: ArrayLike, name: str, shape: tuple[int, ...]) -> jax.Array:
