@@ -12,7 +12,7 @@ from coaxlike._compat import as_varying, varying_axes
 from coaxlike.approximators.adapters import calling
 from coaxlike.approximators.adapters.interface import Call
 from coaxlike.approximators.base import Approximator
-from coaxlike.approximators.composition.axes import single
+from coaxlike.approximators.composition.axes import leading_axes, restored, single
 from coaxlike.approximators.composition.heads import DistributionHead
 from coaxlike.approximators.composition.inputs import Inputs
 from coaxlike.approximators.composition.reading import read
@@ -21,10 +21,13 @@ from coaxlike.approximators.distributions import without_nan
 from coaxlike.core.fields import State
 from coaxlike.core.methods import compiled
 from coaxlike.core.seeding import Seeded
-from coaxlike.ops.arrays.arguments import as_count
+from coaxlike.envs.teams.spaces import agents_sharing, spread, with_shared_state
+from coaxlike.ops.arrays.arguments import as_array, as_count
+from coaxlike.ops.arrays.batching import check_lead
 from coaxlike.ops.arrays.recurrence import checked_starts, restarted, scan_episodes
 from coaxlike.ops.sampling import draws
 from coaxlike.ops.sampling.keys import as_key
+from coaxlike.ops.spaces.members import map_space, space_of
 from coaxlike.ops.trees.joining import check_same_shapes
 from coaxlike.typing import (
     Array,
@@ -51,22 +54,32 @@ class Unrolled(NamedTuple):
 
 
 class Memory(Seeded):
-    """A part that holds a carry for each environment."""
+    """A part that holds a carry for each environment, or for each agent of each of a team's games.
+
+    A network sees the agents as rows, game after game, as ``keeping_axes`` lays out observations.
+    """
 
     carry = State(per_device=True)
     _initial = State()
     _has_memory = True
+    _num_agents = 0  # if it is not 0, the carry has an axis of agents after that of the games
 
     def _start_memory(self, initial_carry: InitialCarry, env: HasSpaces) -> None:
         self._initial = _first_carry(initial_carry)
-        self.carry = self._first_rows(as_count(getattr(env, "num_envs", 1), "num_envs"))
+        if names := agents_sharing(space_of(env, "observation")):
+            self._num_agents = len(names)
+        self.carry = self._new_carry(as_count(getattr(env, "num_envs", 1), "num_envs"), 0)
 
     def reset(self, num_envs: int | None = None) -> None:
         """Set every row of ``carry`` to the initial carry, with ``num_envs`` rows if given."""
         axis = self._key.ndim - 1  # after the axes of a sweep
         held = jax.tree.leaves(self.carry)[0].shape[axis]
         size = held if num_envs is None else as_count(num_envs, "num_envs")
-        self.carry = as_varying(_repeated(self._initial, size, axis), varying_axes(self.carry))
+        self.carry = as_varying(self._new_carry(size, axis), varying_axes(self.carry))
+
+    def _new_carry(self, size: int, axis: int) -> Batch:
+        carry = _repeated(self._initial, size, axis)
+        return for_agents(carry, self._num_agents, axis + 1) if self._num_agents else carry
 
     @property
     def _memory(self) -> Self:
@@ -76,12 +89,24 @@ class Memory(Seeded):
     def _first_rows(self, size: int) -> Batch:
         return _repeated(self._initial, size)
 
-    def _check_rows(self, rows: set[int]) -> None:
-        if rows != {size := num_rows(self.carry)}:
+    def _restarted_carry(self, starts: ArrayLike, rows: set[int]) -> Batch:
+        """Return the carry for a step of so many rows, with one batch axis."""
+        carry, lead = self.carry, jax.tree.leaves(self.carry)[0].shape[:2]
+        held = f"each of {lead[0]} environments"
+        if self._num_agents:
+            held = f"{lead[1]} agents in each of {lead[0]} games"
+            carry, starts = _merged(carry, 0), _starts_of_agents(starts, lead)
+        starts = checked_starts(starts, 1)
+        if wrong := (rows | {len(starts)}) - {num_rows(carry)}:
             raise ValueError(
-                f"this {type(self).__name__} holds a carry for each of {size} environments, got "
-                f"{max(rows - {size})} rows. For other environments, reset(num_envs) a copy."
+                f"this {type(self).__name__} holds a carry for {held}, got {max(wrong)} rows. For "
+                "other environments, reset(num_envs) a copy."
             )
+        return restarted(starts, carry, self._initial)
+
+    def _keep_carry(self, carry: Batch) -> None:
+        """Hold the carry that follows a step, given with one batch axis."""
+        self.carry = jax.tree.map(lambda x, old: x.reshape(old.shape), carry, self.carry)
 
 
 class Recurrent(Memory, Approximator):
@@ -156,8 +181,31 @@ class Recurrent(Memory, Approximator):
 
         Returns:
             A named tuple of ``output`` and ``next_output`` (or ``None``), with leading axes
-            ``(T - burn_in, B)``, and the ``carry`` after the last step.
+            ``(T - burn_in, B)``, and the ``carry`` after the last step. If ``S`` holds whole games
+            of :doc:`a team </teams>`, these have an axis of agents next, which ``starts`` may lack.
         """
+        space = self.observation_space
+        S, S_next = (with_shared_state(space, X) for X in (S, S_next))
+        if not (self._num_agents and len(lead := leading_axes(space, S)) == 3):
+            return self._unroll(S, starts, carry, S_next, burn_in, A, A_next)
+        S, S_next = (X and map_space(lambda _, x: x, space, X) for X in (S, S_next))
+        steps = {"S": S, "S_next": S_next, "A": A, "A_next": A_next}
+        for name, X in {**steps, "carry": carry}.items():
+            check_lead(X, name, lead[1:] if name == "carry" else lead)
+        starts, carry = _starts_of_agents(starts, lead), _merged(carry, 0)
+        rows = self._unroll(starts=starts, carry=carry, burn_in=burn_in, **_merged(steps, 1))
+        return Unrolled(*restored(rows[:2], lead[1:], 1), restored(rows.carry, lead[1:]))
+
+    def _unroll(
+        self,
+        S: Batch,
+        starts: ArrayLike,
+        carry: Batch,
+        S_next: Batch,
+        burn_in: int,
+        A: Batch,
+        A_next: Batch,
+    ) -> Unrolled:
         starts, keys = checked_starts(starts, 2), draws.split(self._peek_key(), 3)
         X = self._over_time("S", keys[0], (S, A), starts)
         X_next = None
@@ -188,16 +236,15 @@ class Recurrent(Memory, Approximator):
 
     def _advance(self, S: Batch, A: Batch, starts: ArrayLike) -> Batch:
         """Return the output for one step of the environments, and update the carry."""
-        starts = checked_starts(starts, 1)
         first, second = draws.split(self._next_key())
         features = self._features(first, S, A)
-        self._check_rows({len(starts), *map(num_rows, features)})
-        inputs = *features, restarted(starts, self.carry, self._initial)
+        inputs = *features, self._restarted_carry(starts, set(map(num_rows, features)))
 
         def evaluate(params: Params, state: Params, key: Key, mode: bool) -> tuple[PyTree, Params]:
             return self.function(params, state, key, *inputs, is_training=mode)
 
-        output, self.carry = read(self, second, evaluate)
+        output, carry = read(self, second, evaluate)
+        self._keep_carry(carry)
         return output
 
     def _features(self, key: Key, S: Batch, A: Batch) -> tuple[Batch, ...]:
@@ -243,6 +290,32 @@ def _first_carry(initial_carry: InitialCarry) -> Batch:
 
 def _repeated(carry: Batch, size: int, axis: int = 0) -> Batch:
     return jax.tree.map(lambda x: jnp.repeat(x, size, axis=axis), carry)
+
+
+def for_agents(carry: Batch, count: int, axis: int = 1) -> Batch:
+    """Repeat a carry along a new axis of agents."""
+    return _repeated(jax.tree.map(lambda x: jnp.expand_dims(x, axis), carry), count, axis)
+
+
+def _merged(tree: Batch, axis: int) -> Batch:
+    """Merge the axis of games with that of agents, which follows it."""
+
+    def merge(x: Array) -> Array:
+        games, agents, *rest = x.shape[axis:]
+        return x.reshape(*x.shape[:axis], games * agents, *rest)
+
+    return jax.tree.map(merge, tree)
+
+
+def _starts_of_agents(starts: ArrayLike, lead: tuple[int, ...]) -> Array:
+    """Return a flag for each row, given one for each game or for each of its agents."""
+    starts = jnp.asarray(as_array(starts, "starts"))
+    if starts.shape not in (lead, lead[:-1]):
+        raise ValueError(
+            f"starts must have shape {lead[:-1]} for the games, or {lead} for their agents, got "
+            f"{starts.shape}. To act in another number of games, reset(num_envs) a copy."
+        )
+    return _merged(starts if starts.shape == lead else spread(starts, lead), len(lead) - 2)
 
 
 def _output_and_carry(result: Any, old: Batch) -> tuple[Batch, Batch]:

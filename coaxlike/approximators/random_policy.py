@@ -15,6 +15,7 @@ from coaxlike.core.closure_keys import note_draw
 from coaxlike.core.methods import compiled
 from coaxlike.core.seeding import Seeded
 from coaxlike.envs.masks import has_mask, mask_in
+from coaxlike.envs.teams.spaces import with_shared_state
 from coaxlike.ops.arrays.batching import common_size
 from coaxlike.ops.sampling import draws
 from coaxlike.ops.spaces.members import check_space, map_space, space_of
@@ -86,6 +87,7 @@ class RandomPolicy(Seeded):
         """
         note_draw()
         space = self._observation_space
+        S = S if space is None else with_shared_state(space, S)
         if space is not None and len(lead := leading_axes(space, S)) > 1:
             return restored(self._act(merged(space, S, lead)), lead)
         return self._act(S)

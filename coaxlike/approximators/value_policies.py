@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from gymnasium.spaces import Discrete, Space
 
 from coaxlike._base.per_env import for_rows, is_array
@@ -20,8 +21,10 @@ from coaxlike.approximators.distributions import StateDistribution, choosing
 from coaxlike.approximators.memory import act_once, choose_actions
 from coaxlike.approximators.recurrent import RecurrentQ
 from coaxlike.approximators.successor import Critic
+from coaxlike.approximators.team import Team
 from coaxlike.approximators.views import InParams, watched
 from coaxlike.core.methods import compiled
+from coaxlike.envs.teams.spaces import agents_sharing
 from coaxlike.normalizers import ObservationNormalizer
 from coaxlike.ops.arrays.arguments import as_array
 from coaxlike.ops.arrays.means import greedy_weights
@@ -38,7 +41,8 @@ class ValueBasedPolicy(StateDistribution):
         if isinstance(q, RecurrentQ) and q.modeltype == 1:
             raise TypeError("to act on, a RecurrentQ needs a func(S, carry, is_training)")
         if not isinstance(q, Critic | RecurrentQ):
-            raise TypeError(f"q must be an action-value function, got {type(q).__name__}")
+            hint = ". Make a Team of a policy for each of its parts" * isinstance(q, Team)
+            raise TypeError(f"q must be an action-value function, got {type(q).__name__}{hint}")
         if not isinstance(q.action_space, Discrete):
             raise TypeError(f"{type(self).__name__} needs Discrete actions, got {q.action_space}")
         self.q, self.action_space = q, q.action_space
@@ -177,6 +181,9 @@ class ValueBasedPolicy(StateDistribution):
 
     def _row_logits(self, values: jax.Array, number: Scalar) -> jax.Array:
         name = f"{type(self).__name__}.{self._number}"
+        if is_array(number) and (names := agents_sharing(self.observation_space)):
+            count, rest = divmod(len(values), np.size(number))  # the agents of each game
+            number = number if rest or count > len(names) else jnp.repeat(number, count)
         return self._logits(values, for_rows(name, number, values.shape[:1], values.ndim))
 
     @compiled

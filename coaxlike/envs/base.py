@@ -11,9 +11,12 @@ from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space
 
 from coaxlike._base.checks import require
 from coaxlike.core.component import Component
+from coaxlike.core.methods import compiled
 from coaxlike.envs.dynamics import Dynamics
 from coaxlike.envs.outcome import Outcome
 from coaxlike.envs.reset_steps import ResetSteps
+from coaxlike.envs.teams.outcome import TeamOutcome, by_agent
+from coaxlike.envs.teams.spaces import team_names
 from coaxlike.ops.spaces.members import map_space
 from coaxlike.typing import Array, ArrayLike, Batch, Seed
 
@@ -87,6 +90,17 @@ class VectorEnv(Component, ABC):
         """
         return self.step(A), {}
 
+    def step_by_agent(self, A: Batch) -> TeamOutcome:
+        """Take a step in the games of :doc:`a team </teams>`, and return each agent's outcome."""
+        num_agents = len(team_names(self.observation_space, "step_by_agent"))
+        step = self._compiled_step_by_agent if self._is_in_jax else self._step_by_agent
+        return step(A, num_agents)
+
+    def _step_by_agent(self, A: Batch, num_agents: int) -> TeamOutcome:
+        return by_agent(*self.step_with_info(A), num_agents)
+
+    _compiled_step_by_agent = compiled(static=["num_agents"])(_step_by_agent)
+
     @abstractmethod
     def reset(self, seed: Seed = None) -> Batch:
         """Start a new episode in every environment, and return :attr:`observation`.
@@ -97,6 +111,11 @@ class VectorEnv(Component, ABC):
 
     def close(self) -> None:
         """Release whatever the environments hold, such as processes."""
+
+    @property
+    def _is_in_jax(self) -> bool:
+        """Whether its rules are JAX code. Any other may step in NumPy, in an eager call."""
+        return isinstance(getattr(self, "dynamics", None), Dynamics)
 
     @property
     def _has_info(self) -> bool:

@@ -11,6 +11,10 @@ from coaxlike.envs.base import VectorEnv
 from coaxlike.envs.dynamics import Dynamics
 
 NO_LIMIT = 2**31 - 1  # a time limit that no episode reaches, for suites that count in int32
+TAKES_TURNS = (
+    "is a game whose players take turns, and an adapter for teams needs agents that act at once. "
+    "For such games, see coaxlike.envs.from_pgx and coaxlike.envs.against."
+)
 
 _CRAFTAX = "craftax.environment_base.environment_bases"
 
@@ -23,6 +27,8 @@ _SUITES = {
     "craftax": ("Craftax", _CRAFTAX, ["EnvironmentAutoReset", "EnvironmentNoAutoReset"]),
     "envpool": ("EnvPool", "envpool.python.envpool", ["EnvPoolMixin"]),
     "gymnax": ("gymnax", "gymnax.environments.environment", ["Environment"]),
+    "jaxmarl": ("JaxMARL", "jaxmarl.environments", ["MultiAgentEnv"]),
+    "pettingzoo": ("PettingZoo", "pettingzoo", ["ParallelEnv", "AECEnv"]),
     "gymnasium": ("Gymnasium", "gymnasium", ["Env"]),
 }
 

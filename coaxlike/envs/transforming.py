@@ -15,15 +15,17 @@ from coaxlike.core.fields import State
 from coaxlike.core.methods import compiled
 from coaxlike.envs.base import VectorEnv, shaped_actions
 from coaxlike.envs.dynamics import Info
-from coaxlike.envs.jax_env import JaxEnv
 from coaxlike.envs.outcome import Outcome, episode_lengths
 from coaxlike.envs.python.scores import Play
 from coaxlike.envs.recognition import advice
 from coaxlike.envs.suites.inferred import space_like
-from coaxlike.envs.wrapping import Wrapper, innermost
+from coaxlike.envs.teams.spaces import agents_in_game, spread
+from coaxlike.envs.wrapping import Wrapper
 from coaxlike.ops.arrays.namespaces import namespace
 from coaxlike.ops.spaces.members import check_space, map_space
 from coaxlike.typing import Array, ArrayLike, Batch
+
+_BY_AGENT = "rewards", "terminated", "truncated", "valid"
 
 
 def transform(
@@ -48,8 +50,10 @@ def transform(
         reward: Maps a step's ``(S, A, outcome, info)`` to its new rewards, which
             ``episode_return`` then sums. A step that only resets keeps its reward of 0.
             :func:`~coaxlike.training.evaluate` gives the original score, unless you pass it
-            ``game_score=False``.
-        info: Maps the same four arguments to the dict that ``step_with_info`` returns.
+            ``game_score=False``. For :doc:`a team </teams>` it gives a reward for each game, which
+            each of its agents then gets, or one for each agent.
+        info: Maps the same four arguments to the dict that ``step_with_info`` returns. A team
+            keeps the items that hold each agent's outcome.
         observation_space: The space of one new observation. By default it is inferred: an array
             that is passed on untouched keeps its space, and other floats get an unbounded Box.
             New integers, other than bytes, need this argument.
@@ -119,9 +123,7 @@ class TransformedEnv(Wrapper):
         return self.env._send(A, self._needs_info(with_info))
 
     def _take(self, A: Batch, with_info: bool) -> tuple[Outcome, Info]:
-        # Any other environment may step in NumPy, so it is traced only if its caller is.
-        is_jax = isinstance(innermost(self), JaxEnv)
-        return (self._compiled_step if is_jax else self._step)(A, with_info)
+        return (self._compiled_step if self._is_in_jax else self._step)(A, with_info)
 
     @property
     def _changes_reward(self) -> bool:
@@ -142,8 +144,14 @@ class TransformedEnv(Wrapper):
             info = self.info_function(*step)
             if not isinstance(info, dict):
                 raise TypeError(f"the info function must return a dict, got {type(info).__name__}")
+        if num_agents := len(agents_in_game(env.observation_space)):
+            info = {**{key: step[3][key] for key in _BY_AGENT if key in step[3]}, **info}
         if self._changes_reward:
-            outcome = self._rewarded(outcome, self.reward_function(*step))
+            R = self.reward_function(*step)
+            if num_agents:
+                info["rewards"] = _for_team(R, outcome, step[3], num_agents)
+                R = info["rewards"].mean(axis=1)
+            outcome = self._rewarded(outcome, R)
         return outcome._replace(S_next=self._observed(outcome.S_next, "S_next")), info
 
     _compiled_step = compiled(static=["with_info"])(_step)
@@ -181,6 +189,19 @@ class TransformedEnv(Wrapper):
 
     def __repr__(self) -> str:
         return f"transform({self.env!r})"
+
+
+def _for_team(R: Any, outcome: Outcome, info: Info, num_agents: int) -> Array:
+    """Return each agent's new reward, which is 0 outside its return."""
+    xp, lead = namespace(outcome.R), (len(outcome.R), num_agents)
+    if np.shape(R) not in (lead, lead[:1]):
+        raise ValueError(
+            f"a team's reward function must return rewards of shape {lead[:1]} for the games, or "
+            f"{lead} for the agents, got shape {np.shape(R)}"
+        )
+    R = xp.asarray(R, np.float32)
+    R = R if R.ndim == 2 else spread(R, lead)
+    return xp.where(info["valid"], R, 0) if "valid" in info else R
 
 
 def _sweep_axes(space: Space, S: Batch) -> tuple[int, ...]:

@@ -19,6 +19,10 @@ class Wrapper(VectorEnv):
         return self.env._on_host
 
     @property
+    def _is_in_jax(self) -> bool:
+        return self.env._is_in_jax
+
+    @property
     def _has_info(self) -> bool:
         return self.env._has_info
 

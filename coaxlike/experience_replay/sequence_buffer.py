@@ -7,6 +7,7 @@ from typing import Any, Self, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from gymnasium.spaces import Space
 
 from coaxlike._base.checks import is_eager, require
 from coaxlike._base.hosts import on_host
@@ -28,6 +29,14 @@ from coaxlike._rows.timeline import (
 from coaxlike._rows.timeline_steps import as_step, checked_extras, fitted, newest_frame
 from coaxlike.core.methods import compiled, donating
 from coaxlike.envs.outcome import Outcome
+from coaxlike.envs.teams.outcome import (
+    TeamOutcome,
+    agent_rows,
+    agent_space_of,
+    check_level,
+    num_rows_for,
+    step_rows,
+)
 from coaxlike.errors import TraceError
 from coaxlike.experience_replay.hindsight import Hindsight
 from coaxlike.experience_replay.priorities import Prioritized
@@ -80,6 +89,7 @@ class SequenceBuffer(Prioritized):
     """
 
     _splits: Splits = ()  # where a dataset's episodes were split between environments
+    _agent_space: Space | None = None  # set if it was allocated for the agents of a team
 
     def __init__(
         self,
@@ -116,7 +126,8 @@ class SequenceBuffer(Prioritized):
 
         Args:
             env: Gives ``observation_space``, ``action_space`` and ``num_envs``, which is 1 if it is
-                missing.
+                missing. With :func:`~coaxlike.envs.each_agent`, each agent of each game is stored
+                and sampled by itself.
             extras: An example of what :meth:`add` will get as ``extras``.
             num_shards: The number of devices of a data-parallel run. Each samples from the steps
                 of its own environments.
@@ -126,17 +137,21 @@ class SequenceBuffer(Prioritized):
         if num_envs % as_count(num_shards, "num_shards"):
             raise ValueError(f"{num_envs} environments do not divide into {num_shards} shards")
         check_nesting(extras, "extras")
+        if (space := agent_space_of(env)) is not None:
+            games, num_envs = num_envs, num_rows_for(env)
+            extras = agent_rows(extras, (games, num_envs // games), "extras")
         S, extras = newest_frame(rows.S, self._num_frames), checked_extras(extras, num_envs)
         sizes = sizes_for(self._capacity, num_envs, S, self._extras_period)
         timeline = empty_timeline(sizes, S, rows.A, without_rows(extras), device_table)
         self._move_to_device(*timeline, int(num_shards))
+        self._agent_space = space
         return self
 
     def add(
         self,
         S: Batch,
         A: Batch,
-        outcome: Outcome,
+        outcome: Outcome | TeamOutcome,
         *,
         logP: Array | None = None,
         extras: Batch = None,
@@ -150,11 +165,16 @@ class SequenceBuffer(Prioritized):
             S: The observations, with leaves of shape ``(num_envs, ...)``.
             A: The actions taken there.
             outcome: What ``env.step(A)`` returned. If you transform ``S``, do the same to its
-                ``S_next``.
+                ``S_next``. With the result of ``env.step_by_agent(A)``, each agent is a row.
             logP: The actions' log-probabilities. By default 0, which PPO refuses.
             extras: Any further pytree with a row for each environment, such as a recurrent carry.
         """
-        if not self._uses_host("add"):
+        if not (is_host := self._uses_host("add")):
+            check_level(self, outcome, self._agent_space)
+        if isinstance(outcome, TeamOutcome):
+            extras = agent_rows(extras, np.shape(outcome.R), "extras")
+        S, A, logP, outcome = step_rows(S, A, logP, outcome, self._agent_space)
+        if not is_host:
             step = as_step(S, A, outcome, logP, extras, self._num_frames, on_host=False)
             return self._add_on_device(unshared(step))
         store: Any = self._store

@@ -18,10 +18,13 @@ from coaxlike.core.graph import walk
 from coaxlike.core.methods import compiled
 from coaxlike.envs.outcome import Outcome
 from coaxlike.envs.reset_steps import ResetSteps
+from coaxlike.envs.teams.outcome import TeamOutcome
+from coaxlike.envs.teams.spaces import agents_sharing, alive_masks, spread, with_shared_state
 from coaxlike.experience_replay.samples import Sequences
 from coaxlike.normalizers.base import Normalizer, finite_floats
 from coaxlike.ops.arrays.arguments import as_array
 from coaxlike.ops.arrays.moments import mean_and_variance, no_moments, subtract_mean
+from coaxlike.ops.arrays.rows import by_row
 from coaxlike.ops.spaces.members import check_space, map_space, space_of
 from coaxlike.typing import Array, ArrayLike, Batch, HasSpaces, PyTree, Scalar
 
@@ -43,6 +46,9 @@ class ObservationNormalizer(Normalizer):
     The statistics are those of all samples so far (Chan, Golub and LeVeque 1979), and stay
     accurate after billions. Before the first sample, the mean is 0 and the variance 1. NaN or
     infinity is a ``ValueError``; under your own transform it is left out of the statistics.
+
+    In :doc:`a team </teams>`, only the agents that are alive count. On
+    :func:`~coaxlike.envs.each_agent` they share their statistics, and on the game each has its own.
 
     Give the normaliser as ``env`` to a function approximator. Its checkpoints, deep copies and
     exports then hold the statistics, and :func:`~coaxlike.training.evaluate` applies them.
@@ -106,6 +112,8 @@ class ObservationNormalizer(Normalizer):
                 default all count, unless ``S`` is the ``observation`` of the environment that this
                 was built from: then the rows whose next step only resets are left out.
         """
+        if isinstance(S, TeamOutcome):
+            return S._replace(game=self(S.game, where=where))
         if isinstance(S, TransitionBatch | Sequences | Outcome):
             seen = S.S_next if isinstance(S, Outcome) else S.S
             if where is None:
@@ -119,19 +127,27 @@ class ObservationNormalizer(Normalizer):
 
     @compiled
     def _add(self, S: Batch, where: Array | None) -> Batch:
-        def add(part: Box, X: ArrayLike, moments: jax.Array | None) -> jax.Array | None:
+        space = self.observation_space
+
+        def add(part: Box, X: ArrayLike, moments: jax.Array | None, alive: Any) -> Any:
             if moments is None:
                 return None
             X = _as_box(part, X)
             rows, lead = X.reshape(-1, *part.shape), X.shape[: X.ndim - len(part.shape)]
-            if where is not None and (where.shape, where.dtype) != (lead, bool):
+            mask = where
+            if mask is not None and agents_sharing(space) and lead and mask.shape == lead[:-1]:
+                mask = spread(mask, lead)
+            if mask is not None and (mask.shape, mask.dtype) != (lead, bool):
                 raise ValueError(
-                    f"where must be bools of shape {lead}, got {where.dtype} of shape {where.shape}"
+                    f"where must be bools of shape {lead}, got {mask.dtype} of shape {mask.shape}"
                 )
-            counts = True if where is None else where.reshape(-1, *[1] * len(part.shape))
+            counts = True if mask is None else mask.reshape(-1, *[1] * len(part.shape))
+            if alive is not None:
+                counts &= jnp.broadcast_to(by_row(alive, X), X.shape).reshape(rows.shape)
             return self._added(moments, rows, counts, "observations")
 
-        self._moments = map_space(add, self.observation_space, S, self._moments)
+        seen = with_shared_state(space, S)
+        self._moments = map_space(add, space, seen, self._moments, alive_masks(space, S))
         return self._normalize(S)
 
     def normalize(self, S: Batch) -> Batch:
@@ -141,6 +157,8 @@ class ObservationNormalizer(Normalizer):
             S: Observations, or a ``TransitionBatch``, ``Sequences`` or ``Outcome``. Those three are
                 returned as a copy, with ``S`` and ``S_next`` normalised.
         """
+        if isinstance(S, TeamOutcome):
+            return S._replace(game=self.normalize(S.game))
         if isinstance(S, Outcome):
             return S._replace(S_next=self._normalize_field(S.S_next))
         if isinstance(S, Sequences):

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from gymnasium.spaces import Space
 
 from coaxlike._base.per_env import for_rows, is_array
 from coaxlike._base.public import stored
@@ -15,15 +16,25 @@ from coaxlike.core.fields import Number, State
 from coaxlike.core.methods import compiled
 from coaxlike.envs.base import VectorEnv
 from coaxlike.envs.outcome import Outcome, episode_lengths
+from coaxlike.envs.teams.outcome import (
+    TeamOutcome,
+    agent_rows,
+    agent_space_of,
+    check_level,
+    for_each_agent,
+    num_rows_for,
+)
+from coaxlike.envs.teams.spaces import EachAgent, spread
 from coaxlike.experience_replay.samples import Sequences
 from coaxlike.normalizers.base import Normalizer, finite_floats
-from coaxlike.ops.arrays.arguments import as_count, checked_number
+from coaxlike.ops.arrays.arguments import checked_number
 from coaxlike.ops.arrays.moments import mean_and_variance, no_moments
 from coaxlike.ops.arrays.rows import by_row
 from coaxlike.ops.values.streams import Episodic, check_streams, checked_episodic
 from coaxlike.typing import Array, ArrayLike
 
-Steps = TypeVar("Steps", Outcome, Sequences, TransitionBatch)
+Step = TypeVar("Step", Outcome, TeamOutcome)
+Steps = TypeVar("Steps", Outcome, TeamOutcome, Sequences, TransitionBatch)
 
 
 @stored
@@ -69,7 +80,9 @@ class RewardNormalizer(Normalizer):
     reward is a ``ValueError``; under your own transform it is left out of the statistics.
 
     Args:
-        env: The :class:`~coaxlike.envs.VectorEnv` whose outcomes it will see.
+        env: The :class:`~coaxlike.envs.VectorEnv` whose outcomes it will see. With
+            :func:`~coaxlike.envs.each_agent`, each agent of a team has its own :math:`G`, and
+            they share one deviation.
         gamma: The discount, or a vector with one for each environment. They share one deviation.
             With several streams, a vector has one for each stream.
         episodic: Whether :math:`G` starts anew in each episode. A tuple of such flags declares
@@ -91,10 +104,11 @@ class RewardNormalizer(Normalizer):
     streams: tuple[RewardStream, ...] = ()
     _episodic: bool | tuple[bool, ...] = True
     _returns = State[jax.Array](per_device=True)
+    _agent_space: Space | None = None  # set if its rows are the agents of a team
 
     def __init__(
         self,
-        env: VectorEnv,
+        env: VectorEnv | EachAgent,
         gamma: ArrayLike,
         *,
         episodic: Episodic = True,
@@ -112,20 +126,26 @@ class RewardNormalizer(Normalizer):
         if shape := np.shape(self._episodic):
             self.streams = tuple(RewardStream() for _ in range(shape[0]))
         self.gamma, self._moments = gamma, no_moments(shape)
-        self._returns = jnp.zeros((as_count(env.num_envs, "env.num_envs"), *shape), jnp.float32)
+        self._returns = jnp.zeros((num_rows_for(env), *shape), jnp.float32)
+        self._agent_space = agent_space_of(env)
 
     @property
     def episodic(self) -> bool | tuple[bool, ...]:
         """Whether the returns of each stream stop at the end of an episode."""
         return self._episodic
 
-    def __call__(self, outcome: Outcome) -> Outcome:
+    def __call__(self, outcome: Step) -> Step:
         """Add a step's returns to the statistics, unless frozen, and then scale its rewards.
 
         Only ``R`` changes: ``episode_return`` stays in the environment's own units.
         """
         _check_is_outcome(outcome)
+        check_level(self, outcome, self._agent_space)
         flags = outcome.terminated, outcome.truncated, outcome.valid
+        if isinstance(outcome, TeamOutcome):
+            return outcome._replace(
+                R=self._step_by_agent(outcome.R, flags, episode_lengths(outcome.game))
+            )
         lengths = episode_lengths(outcome._replace(R=outcome.valid))
         return outcome._replace(R=self._step(outcome.R, *flags, lengths))
 
@@ -154,6 +174,12 @@ class RewardNormalizer(Normalizer):
         return tuple(self._returns.shape[: -2 if self.streams else -1])
 
     @compiled
+    def _step_by_agent(self, R: Array, flags: tuple[Array, ...], lengths: Array) -> jax.Array:
+        lead = flags[0].shape
+        rows = agent_rows((R, *flags, spread(lengths, lead)), lead, "each array of the outcome")
+        return self._step(*rows).reshape(R.shape)
+
+    @compiled
     def _step(
         self, R: Array, terminated: Array, truncated: Array, valid: Array, lengths: Array
     ) -> jax.Array:
@@ -172,7 +198,8 @@ class RewardNormalizer(Normalizer):
         if self.streams:
             gamma = jnp.broadcast_to(self.gamma, R.shape)
         else:
-            gamma = for_rows("RewardNormalizer.gamma", self.gamma, R.shape)
+            gamma = for_each_agent(self.gamma, self._agent_space)
+            gamma = for_rows("RewardNormalizer.gamma", gamma, R.shape)
         returns = gamma * self._returns + R.astype(jnp.float32)
         counts = valid & jnp.isfinite(returns)
         self._moments = self._added(self._moments, returns, counts, "returns")
@@ -185,8 +212,7 @@ class RewardNormalizer(Normalizer):
         check_streams(R, self._episodic)
         mean, variance = mean_and_variance(self._moments)
         # Returns that are all equal, as the first are, have no deviation: their size stands in.
-        spread = jnp.where(variance > 0, variance, mean**2)
-        return self._scaled(R, spread)
+        return self._scaled(R, jnp.where(variance > 0, variance, mean**2))
 
     def _cut_episodes(self) -> None:
         """Forget the episodes under way, for when the environments start afresh."""
@@ -198,7 +224,7 @@ class RewardNormalizer(Normalizer):
 
 
 def _check_is_outcome(outcome: object) -> None:
-    if not isinstance(outcome, Outcome):
+    if not isinstance(outcome, Outcome | TeamOutcome):
         raise TypeError(
             f"expected the Outcome of env.step, got {type(outcome).__name__}. A batch from replay "
             "can be scaled, by normalize, but not added to the statistics."

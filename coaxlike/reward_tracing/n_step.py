@@ -7,6 +7,7 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from gymnasium.spaces import Space
 
 from coaxlike._base.checks import is_eager
 from coaxlike._base.limits import MOST_UNROLLED, check_at_most
@@ -17,7 +18,14 @@ from coaxlike._rows.frames import lend
 from coaxlike.core.fields import Number, State
 from coaxlike.core.methods import compiled
 from coaxlike.envs.outcome import Outcome, episode_lengths
-from coaxlike.ops.arrays.arguments import as_count
+from coaxlike.envs.teams.outcome import (
+    TeamOutcome,
+    agent_space_of,
+    check_level,
+    for_each_agent,
+    num_rows_for,
+    step_rows,
+)
 from coaxlike.ops.values.returns import partial_return
 from coaxlike.reward_tracing import delay_line
 from coaxlike.reward_tracing.base import PendingSteps, Tracer, transition
@@ -58,6 +66,7 @@ class NStep(Tracer):
 
     gamma = Number(0, 1, per_env=True)
     _line = State(per_device=True)
+    _agent_space: Space | None = None  # set if its rows are the agents of a team
 
     def __init__(self, n: int, gamma: ArrayLike, record_extra_info: bool = False) -> None:
         super().__init__(gamma)
@@ -69,16 +78,18 @@ class NStep(Tracer):
 
         Args:
             env: Gives ``observation_space``, ``action_space`` and ``num_envs``, which is 1 if
-                it is missing.
+                it is missing. With :func:`~coaxlike.envs.each_agent`, each agent of each game is
+                traced by itself.
         """
-        num_envs = as_count(getattr(env, "num_envs", 1), "env.num_envs")
+        num_envs = num_rows_for(env)
         check_at_most("n, in an allocated tracer,", self.n, MOST_UNROLLED)
         check_room(num_envs * self.n, rows := no_rows(env))
         self._line = delay_line.empty_line(rows, num_envs, self.n)
+        self._agent_space = agent_space_of(env)
         return self
 
     def step(
-        self, S: Batch, A: Batch, logP: Array, outcome: Outcome
+        self, S: Batch, A: Batch, logP: Array, outcome: Outcome | TeamOutcome
     ) -> tuple[TransitionBatch, jax.Array]:
         """Record a step of every environment, and return the transitions of ``n`` steps ago.
 
@@ -96,6 +107,7 @@ class NStep(Tracer):
             A batch with one row an environment, and ``valid``, bools of shape ``(num_envs,)``.
             A row is not valid in the first ``n`` calls, or if its step only reset the
             environment. Leave such rows out, as ``buffer.add(batch, where=valid)`` does.
+            For the agents of :doc:`a team </teams>`, there is a row for each, game after game.
 
         >>> from coaxlike.envs import make
         >>> env = make("CartPole-v1", num_envs=2, seed=0)
@@ -107,6 +119,8 @@ class NStep(Tracer):
         """
         if not self._is_allocated():
             raise ValueError("step needs arrays to work in: call tracer.allocate(env) first")
+        check_level(self, outcome, self._agent_space)
+        S, A, logP, outcome = step_rows(S, A, logP, outcome, self._agent_space)
         step = {"S": S, "A": A, "logP": logP, "R": outcome.R, "S_next": outcome.S_next}
         flags = outcome.terminated, outcome.truncated, outcome.valid
         return self._step(*unshared((step, flags, episode_lengths(outcome))))
@@ -127,7 +141,8 @@ class NStep(Tracer):
         # An episode goes no further if the next step starts another one, or is not valid.
         is_over = (lengths == 1) | (step["status"] == delay_line.ABSENT)
         line = delay_line.truncate_newest(line, is_over)
-        gamma = for_rows("NStep.gamma", self.gamma, line["status"].shape[:1])
+        gamma = for_each_agent(self.gamma, self._agent_space)
+        gamma = for_rows("NStep.gamma", gamma, line["status"].shape[:1])
         batch, valid = delay_line.trace_oldest(line, step, gamma)
         if self.record_extra_info:
             batch.extra_info = delay_line.extra_info(line, step)

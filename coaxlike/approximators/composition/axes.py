@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Space
 
+from coaxlike.envs.teams.spaces import with_shared_state
 from coaxlike.ops.arrays.arguments import as_array
 from coaxlike.ops.arrays.rows import Shape
 from coaxlike.ops.spaces.encoders import OneHotEncoder, encoder_for
@@ -75,6 +76,7 @@ def as_rows(space: Space, X: Batch) -> Batch:
 
 def _flattened(f: Any, S: Batch, A: Batch) -> tuple[Shape, Batch, Batch]:
     """Return the leading axes of a call, and its observations and actions with one batch axis."""
+    S = with_shared_state(f.observation_space, S)
     lead = leading_axes(f.observation_space, S)
     if A is not None and len(own := leading_axes(f.action_space, A)) > 1:
         if has_sample_axes(own, lead):

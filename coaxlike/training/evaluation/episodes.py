@@ -14,10 +14,11 @@ from coaxlike._compat import as_varying, varying_axes
 from coaxlike.core.agent import Agent
 from coaxlike.core.control import in_any_member
 from coaxlike.core.graph import parts_in
-from coaxlike.envs import Outcome, VectorEnv
+from coaxlike.envs import Outcome, TeamOutcome, VectorEnv
 from coaxlike.envs.players import has_memory
 from coaxlike.envs.python.base import PythonEnv
 from coaxlike.envs.python.compiled_env import CompiledEnv
+from coaxlike.ops.arrays.namespaces import where_rows
 from coaxlike.training.evaluation.deployed import DeployedPolicy
 from coaxlike.typing import Array, Batch
 
@@ -36,19 +37,35 @@ class _Progress(NamedTuple):
     returns: Array
     remaining: Array  # for each environment, the episodes that it has yet to finish
     is_cut: Array  # these environments wait, since a reset applies to all of them at once
+    by_agent: Array | None  # if each agent's return is wanted, its sum so far in each game
 
     @property
     def is_playing(self) -> Array:
         return (self.remaining > 0) & ~self.is_cut
 
 
-def _no_episodes(count: int, num_envs: int) -> _Progress:
+def _no_episodes(count: int, num_envs: int, agents: tuple[int, ...]) -> _Progress:
     # Each environment has a fixed share. Taking the first episodes to end would favour short ones.
     shares = (count + np.arange(num_envs, dtype=np.int32)) // num_envs
-    return _Progress(np.zeros(count, np.float32), shares, np.zeros(num_envs, bool))
+    sums = np.zeros((num_envs, *agents), np.float32) if agents else None
+    return _Progress(np.zeros((count, *agents), np.float32), shares, np.zeros(num_envs, bool), sums)
 
 
-def _counted(xp: ModuleType, progress: _Progress, outcome: Outcome, limit: Limit) -> _Progress:
+def _stepped(env: VectorEnv, A: Batch, agents: tuple[int, ...]) -> Outcome | TeamOutcome:
+    """Take a step, and return its outcome without the observations."""
+    if not agents:
+        return env.step(A)._replace(S_next=None)
+    outcome = env.step_by_agent(A)
+    return outcome._replace(game=outcome.game._replace(S_next=None))
+
+
+def _counted(
+    xp: ModuleType, progress: _Progress, outcome: Outcome | TeamOutcome, limit: Limit
+) -> _Progress:
+    if isinstance(outcome, TeamOutcome):
+        sums = xp.where(outcome.game.episode_length[:, None] == 1, 0, progress.by_agent) + outcome.R
+        progress = progress._replace(by_agent=sums)
+        outcome = outcome.game._replace(episode_return=sums)
     done, too_long = outcome.done & progress.is_playing, xp.zeros_like(progress.is_cut)
     if limit.steps is not None:
         too_long = (outcome.episode_length >= limit.steps) & progress.is_playing & ~done
@@ -65,11 +82,11 @@ def _counted(xp: ModuleType, progress: _Progress, outcome: Outcome, limit: Limit
     later, owner = np.divmod(np.arange(len(progress.returns), dtype=np.int32)[::-1], len(ended))
     owner = len(ended) - 1 - owner
     is_new = ended[owner] & (progress.remaining[owner] == later + 1)
-    returns = xp.where(is_new, outcome.episode_return[owner], progress.returns)
+    returns = where_rows(is_new, outcome.episode_return[owner], progress.returns)
     remaining = progress.remaining - ended.astype(np.int32)
     if limit.is_error:  # a compiled loop raises only when it has ended
         remaining = xp.where(too_long.any(), 0, remaining)
-    return _Progress(returns, remaining, progress.is_cut | too_long)
+    return _Progress(returns, remaining, progress.is_cut | too_long, progress.by_agent)
 
 
 def inputs_for(player: DeployedPolicy, env: VectorEnv) -> tuple[Batch, Array | None]:
@@ -77,21 +94,29 @@ def inputs_for(player: DeployedPolicy, env: VectorEnv) -> tuple[Batch, Array | N
 
 
 def play_on_host(
-    player: DeployedPolicy, env: VectorEnv, count: int, limit: Limit
+    player: DeployedPolicy, env: VectorEnv, count: int, limit: Limit, agents: tuple[int, ...]
 ) -> tuple[Array, Any]:
-    """Play an environment that has just been reset. Return the returns and the environment."""
-    progress = _no_episodes(count, env.num_envs)
+    """Play an environment that has just been reset. Return the returns and the environment.
+
+    ``agents`` is the shape of one episode's return: ``()``, or ``(num_agents,)``.
+    """
+    progress = _no_episodes(count, env.num_envs, agents)
     while progress.remaining.any():
         if not progress.is_playing.any():
             env.reset()
             progress = progress._replace(is_cut=np.zeros_like(progress.is_cut))
-        outcome = env.step(player.act(*inputs_for(player, env)))._replace(S_next=None)
+        outcome = _stepped(env, player.act(*inputs_for(player, env)), agents)
         progress = _counted(np, progress, jax.tree.map(np.asarray, outcome), limit)
     return progress.returns, env
 
 
 def play_traced(
-    player: DeployedPolicy, env: VectorEnv, count: int, limit: Limit, original: VectorEnv
+    player: DeployedPolicy,
+    env: VectorEnv,
+    count: int,
+    limit: Limit,
+    agents: tuple[int, ...],
+    original: VectorEnv,
 ) -> tuple[Array, Any]:
     """Do the same under a trace, on a copy of ``original``, which the policy may close over."""
     in_python = bool(parts_in(env, PythonEnv))
@@ -99,7 +124,7 @@ def play_traced(
     def step(state: Any) -> None:
         with _showing(original, state.env):
             A = state.player.act(*inputs_for(state.player, state.env))
-        state.progress = _counted(jnp, state.progress, state.env.step(A), limit)
+        state.progress = _counted(jnp, state.progress, _stepped(state.env, A, agents), limit)
 
     def block(state: Any) -> Any:
         state.repeat(step, 1 if in_python else _BLOCK)
@@ -121,7 +146,7 @@ def play_traced(
         state.progress = state.progress._replace(is_cut=jnp.zeros_like(state.progress.is_cut))
         return state
 
-    state = Agent(player=player, env=env, progress=_no_episodes(count, env.num_envs))
+    state = Agent(player=player, env=env, progress=_no_episodes(count, env.num_envs, agents))
     if limit.steps is None:
         state = until_all_wait(state)
     else:

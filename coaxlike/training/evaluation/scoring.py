@@ -30,6 +30,7 @@ from coaxlike.envs.python.compiled_env import CompiledEnv
 from coaxlike.envs.python.gymnasium_env import GymnasiumEnv, checked_seed, makes_envs
 from coaxlike.envs.python.runners import open_runners
 from coaxlike.envs.python.scores import Play
+from coaxlike.envs.teams.spaces import team_names
 from coaxlike.envs.transforming import TransformedEnv
 from coaxlike.envs.wrapping import innermost
 from coaxlike.errors import TraceError
@@ -75,6 +76,7 @@ class _Options(NamedTuple):
     has_seed: bool
     play: Play
     compiles: bool  # whether the environment does
+    agents: tuple[int, ...]  # the shape of one episode's return
 
 
 def evaluate(
@@ -87,6 +89,7 @@ def evaluate(
     normalize: bool = True,
     max_episode_steps: int | None = None,
     game_score: bool = True,
+    by_agent: bool = False,
 ) -> Array:
     """Play whole episodes, and return the sum of rewards of each.
 
@@ -124,6 +127,8 @@ def evaluate(
             ``ValueError``, as for an ``AtariVectorEnv`` that ``make_vec`` did not make and whose
             hidden options may matter. With ``False``, the returns are those that training sees.
             The same goes for the rewards of :func:`~coaxlike.envs.transform`, on any environment.
+        by_agent: For :doc:`a team </teams>`, whether to give each agent's return, along a last
+            axis. Otherwise an episode is one game, whose return is the mean of its agents'.
 
     Returns:
         An array of shape ``(num_episodes,)``, after the axes of a policy or an environment built
@@ -158,8 +163,9 @@ def evaluate(
         play = Play.SCORES if game_score else Play.RETURNS
         has_seed = seed is not None
         compiles = not is_eager() or _compiles(env)
+        agents = (len(team_names(env.observation_space, "by_agent")),) if by_agent else ()
         options = _Options(
-            num_episodes, bool(greedy), bool(normalize), limit, has_seed, play, compiles
+            num_episodes, bool(greedy), bool(normalize), limit, has_seed, play, compiles, agents
         )
         if not is_eager():
             return _compiled(policy, env, options, seed_words(0 if seed is None else seed))
@@ -233,7 +239,7 @@ def _episodes(policy: Any, env: VectorEnv, options: _Options, seed: Seed, play: 
     player = DeployedPolicy(policy, env.num_envs, options.greedy, options.normalize, words)
     if words is not None:
         player.seed_own_keys(*inputs_for(player, env))
-    returns, env = play(player, env, options.num_episodes, options.limit)
+    returns, env = play(player, env, options.num_episodes, options.limit, options.agents)
     for part in parts_in(env, CompiledEnv) if options.compiles else ():
         part._release()
     return returns
@@ -286,8 +292,9 @@ def _restoring(env: VectorEnv) -> Iterator[None]:
 def _each_member(
     policy: Any, env: VectorEnv, options: _Options, play: Callable[..., Array], seed: Seed
 ) -> np.ndarray:
-    returns = np.empty((*_sweep_shape(policy, env), options.num_episodes))
-    for member in np.ndindex(returns.shape[:-1]):
+    sweep = _sweep_shape(policy, env)
+    returns = np.empty((*sweep, options.num_episodes, *options.agents))
+    for member in np.ndindex(sweep):
         own, member_env = [
             jax.tree.map(itemgetter(member), Agent(part=x)).part if sweep_shape_of(x) else x
             for x in (policy, env)

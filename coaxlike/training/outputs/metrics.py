@@ -11,7 +11,7 @@ import numpy as np
 
 from coaxlike._base.hosts import on_host
 from coaxlike.core.agent import Maybe
-from coaxlike.envs import Outcome
+from coaxlike.envs import Outcome, TeamOutcome
 from coaxlike.ops.arrays.arguments import is_numeric
 from coaxlike.ops.arrays.moments import accumulate
 from coaxlike.typing import Array, PyTree
@@ -32,6 +32,8 @@ def entries(
         yield name or "value", report, mask
     elif isinstance(report, Maybe):
         yield from entries(report.value, name, _both(mask, report.ran))
+    elif isinstance(report, TeamOutcome):  # steps and episodes count once for each game
+        yield from entries(report.game, name, mask)
     elif isinstance(report, Outcome):
         ended = _both(mask, report.done)
         yield f"{prefix}episode_return", report.episode_return, ended
