@@ -1,7 +1,8 @@
 """The weights of a function approximator, and how it is put together from its parts."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Self
 
@@ -24,6 +25,7 @@ from coaxlike.core.graph import write_back
 from coaxlike.core.methods import compiled
 from coaxlike.core.packing import Weights, combined
 from coaxlike.core.seeding import Seeded
+from coaxlike.envs.teams.spaces import agents_in_game
 from coaxlike.normalizers import ObservationNormalizer
 from coaxlike.ops.arrays.arguments import as_count, as_float32, checked_number
 from coaxlike.ops.sampling import draws
@@ -77,7 +79,8 @@ class Approximator(Seeded):
         what it returns.
         """
         self._lineage = object()
-        inputs = inputs.matching(func, *["carry"] * len(carry), "is_training")
+        with _advising_on_teams(inputs.observation_space):
+            inputs = inputs.matching(func, *["carry"] * len(carry), "is_training")
         self.observation_space = inputs.observation_space
         self.observation_preprocessor = inputs.observation_preprocessor
         if isinstance(inputs, ObservationsAndActions):
@@ -88,13 +91,14 @@ class Approximator(Seeded):
         example = inputs.example(self._head.row)
         self._seed(random_seed, "approximator")
         self._func = calling.held(func)
-        self.params, self.function_state, self._cast = calling.initialize_with_cast(
-            func,
-            self._initial_key(),
-            example.inputs.args[:-1],
-            carry,
-            lambda result: calling.check_output(output_in(result), example.output),
-        )
+        with _advising_on_teams(inputs.observation_space):
+            self.params, self.function_state, self._cast = calling.initialize_with_cast(
+                func,
+                self._initial_key(),
+                example.inputs.args[:-1],
+                carry,
+                lambda result: calling.check_output(output_in(result), example.output),
+            )
 
     @property
     def _inputs(self) -> Inputs:
@@ -237,6 +241,20 @@ class Approximator(Seeded):
             self.soft_update(other, jnp.where(is_due, tau, 0.0))
         elif is_due:
             self.soft_update(other, tau)
+
+
+@contextmanager
+def _advising_on_teams(space: Space) -> Iterator[None]:
+    """If a network does not fit a team's whole game, say that it may be meant for one agent."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        if agents_in_game(space):
+            error.add_note(
+                "On a team's environment, a network gets whole games and chooses joint actions. "
+                "For a network of one agent, pass coaxlike.envs.each_agent(env) as env."
+            )
+        raise
 
 
 class ActionApproximator(Approximator):

@@ -16,7 +16,7 @@ NUM_ENVS, ROLLOUT, EPOCHS, MINIBATCHES = 32, 32, 4, 4
 GAMES = {  # they need the jaxmarl extra, or the pettingzoo extra and mpe2
     "spread": partial(envs.from_jaxmarl, "MPE_simple_spread_v3"),
     "3m": partial(envs.from_jaxmarl, "HeuristicEnemySMAX", scenario="3m"),
-    "pettingzoo": partial(envs.from_pettingzoo, "mpe2.simple_spread_v4", compiled=True),
+    "pettingzoo": partial(envs.from_pettingzoo, "mpe2:mpe/simple_spread_v4", compiled=True),
 }
 
 

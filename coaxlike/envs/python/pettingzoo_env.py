@@ -1,5 +1,6 @@
 """Adapts PettingZoo's parallel environments, each as one Gymnasium environment for a team."""
 
+import contextlib
 import importlib
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
@@ -43,20 +44,19 @@ def from_pettingzoo(
     not terminate, and is otherwise terminated.
 
     Args:
-        env: A module that has a ``parallel_env``, or its name, such as ``"mpe2.simple_spread_v4"``.
-            It may also be a function that makes a ``ParallelEnv``, or one such environment.
-        num_envs: How many games to make from a module or a function.
+        env: An id for ``pettingzoo.make``, a function that makes a ``ParallelEnv``, or one such
+            environment. As in Gymnasium, an id may begin with ``"module:"``, which is imported so
+            that it registers its games.
+        num_envs: How many games to make from an id or a function.
         info: If ``compiled``, the keys of each agent's own info that ``step_with_info`` returns, in
             the form that :func:`from_gymnasium` takes. They stand under ``info["agents"][name]``.
-        **options: The arguments of ``parallel_env``, or of the function.
+        **options: The arguments of ``pettingzoo.make``, or of the function.
 
     The other arguments are those of :func:`from_gymnasium`.
 
-    >>> env = from_pettingzoo("mpe2.simple_spread_v4", 16, seed=0, compiled=True)  # doctest: +SKIP
+    >>> env = from_pettingzoo("mpe2:mpe/simple_spread_v4", 16, compiled=True)  # doctest: +SKIP
     """
     import_extra("pettingzoo", "pettingzoo")
-    if getattr(env, "__spec__", None) is not None:  # a module, which pickle would refuse
-        env = env.__name__
     source: Any
     if makes_envs(env):
         source = partial(new_game, env, options)
@@ -76,16 +76,20 @@ def from_pettingzoo(
 def new_game(source: str | Callable[..., Any], options: Mapping[str, Any]) -> "ParallelGame":
     if not isinstance(source, str):
         return ParallelGame(source(**options))
+    suite, (module, _, name) = import_extra("pettingzoo", "pettingzoo"), source.rpartition(":")
+    if module:
+        importlib.import_module(module)
     try:
-        module = importlib.import_module(source)
-    except ModuleNotFoundError as error:
-        error.add_note("env must name an installed module, such as 'mpe2.simple_spread_v4'.")
-        raise
-    if hasattr(module, "parallel_env"):
-        return ParallelGame(module.parallel_env(**options))
-    if hasattr(module, "env"):
-        raise TypeError(f"{source} has no parallel_env, so it {TAKES_TURNS}")
-    raise ValueError(f"the module {source} has no parallel_env")
+        spec = suite.spec("parallel", name)
+    except suite.env_registry.exceptions.PettingZooRegistryError as error:
+        with contextlib.suppress(type(error)):
+            suite.spec("aec", name)
+            raise TypeError(f"{name} {TAKES_TURNS}") from None
+        raise ValueError(
+            f"PettingZoo has no parallel game {name!r}. If another package registers it, name that "
+            f"first, as in 'mpe2:mpe/simple_spread_v4'. {error}"
+        ) from None
+    return ParallelGame(suite.make("parallel", spec, **options))
 
 
 @stored
@@ -173,13 +177,13 @@ def _check_is_parallel(env: Any) -> None:
         if env.metadata.get("is_parallelizable"):
             raise TypeError(
                 f"{env} was made with the interface in which agents take turns. Make it with "
-                "parallel_env() in place of env()."
+                "pettingzoo.make('parallel', ...) or parallel_env()."
             )
         raise TypeError(f"{env} {TAKES_TURNS}")
     if suite_of(env) != "pettingzoo":
         raise TypeError(
-            "env must be a ParallelEnv of PettingZoo, a function that makes one, or a module that "
-            f"has a parallel_env, got an object of type {type(env).__name__}.{advice(env)}"
+            "env must be a ParallelEnv of PettingZoo, its id, or a function that makes one, "
+            f"got an object of type {type(env).__name__}.{advice(env)}"
         )
     if not hasattr(env, "possible_agents"):
         raise TypeError(f"{env} must list its possible_agents, which fix the axis of agents")

@@ -143,9 +143,7 @@ class JaxMarl(Dynamics):
         (observations, game, rewards, dones, info), count = step, count + 1
         R = jnp.stack([jnp.asarray(r, jnp.float32).reshape(()) for r in self._in_order(rewards)])
         is_over = jnp.asarray(dones["__all__"], bool).reshape(())
-        done = jnp.stack(
-            [jnp.asarray(dones[name], bool).reshape(()) for name in names]
-        )
+        done = jnp.stack([jnp.asarray(dones[name], bool).reshape(()) for name in names])
 
         is_late = is_over & (count >= getattr(self.env, "max_steps", np.inf))
         is_decided, is_out = self._true_endings(game, R)

@@ -72,6 +72,11 @@ class EachAgent:
     def num_agents(self) -> int:
         return len(self.names)
 
+    def observe(self, S: Batch) -> Batch:
+        """Return what each agent sees of some games, with an axis of agents in every array."""
+        space = self.observation_space
+        return map_space(lambda _, x: x, space, with_shared_state(space, S))
+
 
 def each_agent(env: HasSpaces, *, state: bool = False) -> EachAgent:
     """Return the spaces of one agent of a team, to give as ``env`` to any part.
@@ -86,7 +91,9 @@ def each_agent(env: HasSpaces, *, state: bool = False) -> EachAgent:
 
     Returns:
         An object with ``observation_space`` and ``action_space``, which are one agent's,
-        ``num_envs``, which counts games, ``num_agents``, and the agents' ``names``.
+        ``num_envs``, which counts games, ``num_agents``, and the agents' ``names``. Its method
+        ``observe(S)`` leaves out the games' state or repeats it for each agent, after which the
+        axes of games and agents can be merged.
 
     >>> agents = each_agent(from_jaxmarl("MPE_simple_spread_v3", num_envs=64))  # doctest: +SKIP
     >>> agents.action_space, agents.num_agents  # doctest: +SKIP
