@@ -6,7 +6,6 @@ import haiku as hk
 import jax
 import jax.numpy as jnp
 import jaxmarl
-import optax
 
 from benchmarks.harness import protocol
 from benchmarks.peers.ppo_bare import EPOCHS, GAMMA, LAMBDA, MINIBATCHES, descend, optimizer

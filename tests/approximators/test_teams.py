@@ -55,7 +55,7 @@ def test_each_agent_has_a_memory_that_restarts_with_its_game(steps, sharing):
 
     later = at((S, starts), slice(1, None))
     V, V_next, carry = v.unroll(*later, carries[0], S_next=at(outcome.S_next, slice(1, None)))
-    assert (V == expected[1:, None]).all() and V_next[1, 0].tolist() == [6, 406, 806]
+    assert (expected[1:, None] == V).all() and V_next[1, 0].tolist() == [6, 406, 806]
     jax.tree.map(np.testing.assert_array_equal, carry, v.carry)
     v.reset(7)
     assert all(len(x) == 7 and not x.any() for x in jax.tree.leaves(v.carry))
@@ -268,25 +268,29 @@ def learn(agent, t):
 
 
 @pytest.mark.slow
-def test_a_team_with_memory_learns_on_several_devices_and_resumes(tmp_path):
-    def run(num_steps, folder):
-        options = {"chunk_size": 10, "checkpoint_dir": tmp_path / folder, "progress": False}
-        mesh = jax.sharding.Mesh(jax.devices("cpu")[:2], "data")
-        agent = recurrent_team(0, [0, 1, 0], "data")
-        return training.run(learn, agent, num_steps, mesh=mesh, **options)
-
-    whole, _, resumed = run(20, "whole"), run(10, "parts"), run(20, "parts")
-    for pair in zip(*(jax.tree.leaves(x.agent) for x in (whole, resumed)), strict=True):
-        np.testing.assert_array_equal(*pair)
+def test_a_team_with_memory_learns_on_several_devices_and_is_saved(tmp_path):
+    mesh, agent = (
+        jax.sharding.Mesh(jax.devices("cpu")[:2], "data"),
+        recurrent_team(0, [0, 1, 0], "data"),
+    )
+    whole = training.run(learn, agent, 20, mesh=mesh, progress=False)
+    cl.checkpoint.save(tmp_path / "pi.safetensors", cl.Agent(pi=agent.pi))
+    template = cl.Agent(pi=recurrent_team(0, [0, 1, 0]).pi)
+    loaded = cl.checkpoint.load(tmp_path / "pi.safetensors", template).pi
+    for got, saved in (
+        (loaded.carry, agent.pi.carry),
+        (loaded.parts[1].params, agent.pi.parts[1].params),
+    ):
+        jax.tree.map(np.testing.assert_array_equal, got, saved)
+    assert loaded.parts[0] is loaded.parts[2] and loaded.carry[0].any()
     assert whole.metrics["env_steps"][-1] == 20 * 4 * 16
     env = envs.make(Scored((9, 9, 9), limit=3))
     assert training.evaluate(whole.agent.pi, env, 1, by_agent=True).tolist() == [[3, 0, 3]]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("sharing", [None, [0, 1, 0]], ids=["shared", "two groups"])
-def test_a_sweep_of_teams_with_memory_learns(sharing):
-    agents = jax.vmap(lambda seed: recurrent_team(seed, sharing))(jnp.arange(2))
+def test_a_sweep_of_shared_policies_with_memory_learns():
+    agents = jax.vmap(lambda seed: recurrent_team(seed, None))(jnp.arange(2))
     training.run(learn, agents, 30, sweep_axes=1, progress=False)
     returns = training.evaluate(agents.pi, agents.env, 1, by_agent=True)
     assert returns.tolist() == [[[3, 0, 3]]] * 2

@@ -1,8 +1,8 @@
 """Adapts JaxMARL's games for teams."""
 
-import contextlib
-import io
+import sys
 from collections.abc import Hashable, Mapping
+from contextlib import redirect_stderr, redirect_stdout
 from typing import Any
 
 import jax
@@ -65,7 +65,8 @@ def from_jaxmarl(
     """
 
     def load() -> Any:
-        with contextlib.redirect_stdout(io.StringIO()):  # it reports on its own optional imports
+        # Its import replaces both streams, which would cut a notebook off from all later output.
+        with redirect_stdout(sys.stdout), redirect_stderr(sys.stderr):
             suite = import_extra("jaxmarl", "jaxmarl")
         check_name("jaxmarl", env, suite.registered_envs)
         if isinstance(name := options.get("scenario"), str):

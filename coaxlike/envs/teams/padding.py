@@ -80,7 +80,9 @@ class Roster:
         else:
             rows = [xp.asarray(s) if self._are_boxes else _flat(xp, x, s) for x, s in pairs]
             seen = _stacked(xp, rows, self.observation_space["observation"])
-        if self._state is None:
+        if self._state is None and self._are_alike and self._are_boxes:
+            state = seen.ravel()  # from their pieces, XLA would compute the observations twice
+        elif self._state is None:
             dtype = self.observation_space["state"].dtype
             state = xp.concatenate([_flat(xp, *pair, dtype) for pair in pairs])
         ids = np.arange(len(pairs), dtype=np.int32)

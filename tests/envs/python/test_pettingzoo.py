@@ -62,7 +62,7 @@ def test_the_trajectory_is_that_of_pettingzoo(name, compiled, options):
             check(outcome.S_next, seen)
             for got, expected in zip(outcome[1:4], results, strict=True):
                 np.testing.assert_allclose(got, [expected[k] for k in names], rtol=1e-6)
-            assert outcome.valid.all() and outcome.game.R == pytest.approx(outcome.R.mean())
+            assert outcome.valid.all() and pytest.approx(outcome.R.mean()) == outcome.game.R
             seen = seen if game.agents else game.reset()[0]
 
 

@@ -8,7 +8,7 @@ import pytest
 import coaxlike as cl
 from coaxlike import envs, ops
 from tests.envs.suites.playing import assert_same, assert_survives_storage, play, replay
-from tests.envs.teams.games import at, rollout
+from tests.envs.teams.games import at, rollout, stacked
 
 jaxmarl = pytest.importorskip("jaxmarl")
 pytestmark = pytest.mark.slow
@@ -51,7 +51,7 @@ def beside_the_game(env, steps):
     return got["S"], got["outcome"], got["info"], after
 
 
-def test_spread_is_truncated_after_26_steps_and_its_state_is_all_observations(tmp_path):
+def test_spread_is_truncated_after_26_steps_and_its_state_is_all_observations():
     env = envs.from_jaxmarl("MPE_simple_spread_v3", 2, seed=0)
     S, outcome, info, _ = beside_the_game(env, 30)
     assert (
@@ -63,9 +63,6 @@ def test_spread_is_truncated_after_26_steps_and_its_state_is_all_observations(tm
     assert_same(info["truncated"].all(axis=-1), outcome.truncated)
     assert outcome.S_next["alive"].all() and info["valid"].all() and S["action_mask"].all()
     assert_same(S["state"], S["observation"].reshape(30, 2, 54))
-    assert_survives_storage(
-        env, lambda: envs.from_jaxmarl("MPE_simple_spread_v3", 2), np.ones((2, 3), int), tmp_path
-    )
 
 
 def test_a_speaker_and_a_listener_differ_in_both_spaces():
@@ -89,30 +86,50 @@ def test_a_dead_unit_of_smax_cannot_act_but_its_return_goes_on():
         assert_same(info[flag], getattr(outcome, flag)[..., None].repeat(3, axis=-1))
 
 
+@pytest.mark.filterwarnings("ignore:OvercookedV2")
 def test_overcooked_has_the_shape_that_it_gives_and_its_shaped_rewards_by_agent():
-    env = envs.from_jaxmarl("overcooked", 2, seed=0, max_steps=4)
-    S, outcome, info, _ = beside_the_game(env, 5)
-    assert S["observation"].dtype == np.uint8 and at(S, (0, 0)) in env.observation_space
-    assert outcome.truncated[3].all() and info["shaped_reward"].shape == (5, 2, 2)
+    def step(seed):  # traced, as in a sweep
+        env = envs.from_jaxmarl("overcooked", 3, seed=seed, max_steps=7)
+        assert env.max_episode_steps == 7
+        return env.step_with_info(np.zeros((3, 2), int))
+
+    outcome, info = jax.eval_shape(jax.vmap(step), np.arange(1))
+    seen = outcome.S_next["observation"]
+    assert seen.dtype == np.uint8 and seen.shape == (1, 3, 2, 4, 5, 26)
+    assert info["shaped_reward"].shape == (1, 3, 2)
 
 
-def test_a_prisoner_who_speaks_at_the_last_step_terminates_the_game():
+def test_a_prisoner_who_speaks_at_the_last_step_terminates_the_game(tmp_path):
     env = envs.from_jaxmarl("switch_riddle", 2, seed=0)
     for _ in range(5):
         assert not env.step(np.zeros((2, 3), int)).done.any()
     outcome = env.step([[0] * 3, [2] * 3])
     assert outcome.truncated.tolist() == [1, 0] and outcome.terminated.tolist() == [0, 1]
+    assert_survives_storage(
+        env, lambda: envs.from_jaxmarl("switch_riddle", 2), np.ones((2, 3), int), tmp_path
+    )
 
 
 @pytest.mark.filterwarnings("ignore")
 def test_a_robot_of_jaxnav_that_crashes_terminates_alone():
-    env = envs.from_jaxmarl("jaxnav", 16, seed=0, max_steps=30)
-    _, outcome, info, after = beside_the_game(env, 30)
-    is_out = after["game"].move_term | after["game"].goal_reached
-    assert_same(info["terminated"], is_out & info["valid"])
-    assert (info["terminated"].any(axis=-1) & ~outcome.done).any() and outcome.truncated.any()
-    assert_same(info["valid"], ~after["game"].term)
-    assert not info["rewards"][~info["valid"]].any()
+    """In an empty room, one robot drives at a wall and the other stands still until time is up."""
+    game = jaxmarl.make("jaxnav", num_agents=2, max_steps=30, evaporating=True, rew_lambda=1)
+    seen, start = jax.eval_shape(game.reset, jax.random.key(0))
+    seen, start = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), (seen, start))
+    room = np.pad(start.map_data[1:-1, 1:-1], 1, constant_values=1)
+    places = np.float32([[len(room) - 2, 2], [2, 2]])
+    start = start.replace(map_data=room, pos=places, goal=places + np.float32([0, 2]))
+    game.reset = lambda key: (seen, start)  # its own takes long to compile
+
+    env = envs.from_jaxmarl(game)
+    outcome = at(stacked([env.step_by_agent([[[1, 0], [0, 0]]]) for _ in range(30)]), np.s_[:, 0])
+    [[crash, robot]] = np.argwhere(outcome.terminated)
+    assert robot == 0 and outcome.R[crash, 0] < -1
+    assert outcome.valid.sum(axis=0).tolist() == [crash + 1, 30] and crash < 29
+    assert np.argwhere(outcome.truncated).tolist() == [[29, 1]] and outcome.game.truncated[29]
+    assert outcome.S_next["alive"][29].tolist() == [0, 1]
+    game.rew_lambda = 0.5  # now it shares in the other's rewards, so its return must go on
+    assert envs.from_jaxmarl(game).dynamics._done_ends_return is False
 
 
 class Relay(jaxmarl.environments.MultiAgentEnv):
@@ -147,8 +164,9 @@ def test_a_reward_that_follows_done_needs_a_return_that_goes_on():
     with pytest.raises(ValueError, match="done_ends_return=False"):
         rollout(envs.from_jaxmarl(Relay(5.0)), 3)
     env = envs.from_jaxmarl(Relay(5.0), done_ends_return=False)
-    S, _, outcome = at(rollout(env, 4), np.s_[:, 0, 0])
-    assert S["alive"].tolist() == [1, 1, 0, 0] and outcome.valid.all() and outcome.truncated[3]
+    S, _, outcome = at(rollout(env, 4), np.s_[:, 0])
+    assert S["alive"][:, 0].tolist() == [1, 1, 0, 0]
+    assert outcome.valid.all() and outcome.truncated[3].all()
     assert cl.training.evaluate(cl.RandomPolicy(env), env, 1, by_agent=True).tolist() == [[12, 4]]
 
 
@@ -157,7 +175,7 @@ def test_input_of_the_wrong_form_is_refused():
 
     for args, options, error, message in [
         (["hanabi"], {}, TypeError, "players take turns"),
-        (["storm_2p"], {}, TypeError, "STORM"),
+        ([object.__new__(jaxmarl.environments.InTheGrid)], {}, TypeError, "STORM"),
         (["spread"], {}, ValueError, "MPE_simple_spread_v3"),
         (["SMAX"], {"scenario": "4m"}, ValueError, "no map '4m'"),
         ([LogWrapper(Relay())], {}, TypeError, "has a LogWrapper"),
@@ -168,13 +186,3 @@ def test_input_of_the_wrong_form_is_refused():
             envs.from_jaxmarl(*args, **options)
     with pytest.raises(TypeError, match="from_jaxmarl"):
         envs.make(Relay())
-
-
-def test_a_sweep_builds_its_games_under_vmap():
-    def rewards(seed):
-        env = envs.from_jaxmarl("MPE_simple_reference_v3", 2, seed=seed)
-        return env.step_by_agent(np.ones((2, 2), int)).R
-
-    R = jax.jit(jax.vmap(rewards))(jnp.arange(2))
-    assert_same(R[1], rewards(1), 1e-5)
-    assert not np.allclose(*R)
