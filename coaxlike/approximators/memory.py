@@ -21,13 +21,13 @@ from coaxlike.approximators.distributions import without_nan
 from coaxlike.core.fields import State
 from coaxlike.core.methods import compiled
 from coaxlike.core.seeding import Seeded
-from coaxlike.envs.teams.spaces import agents_sharing, spread, with_shared_state
+from coaxlike.envs.teams.spaces import agents_sharing, seen_by_agents, spread
 from coaxlike.ops.arrays.arguments import as_array, as_count
 from coaxlike.ops.arrays.batching import check_lead
 from coaxlike.ops.arrays.recurrence import checked_starts, restarted, scan_episodes
 from coaxlike.ops.sampling import draws
 from coaxlike.ops.sampling.keys import as_key
-from coaxlike.ops.spaces.members import map_space, space_of
+from coaxlike.ops.spaces.members import space_of
 from coaxlike.ops.trees.joining import check_same_shapes
 from coaxlike.typing import (
     Array,
@@ -185,16 +185,17 @@ class Recurrent(Memory, Approximator):
             of :doc:`a team </teams>`, these have an axis of agents next, which ``starts`` may lack.
         """
         space = self.observation_space
-        S, S_next = (with_shared_state(space, X) for X in (S, S_next))
+        if self._num_agents:
+            S, S_next = (None if X is None else seen_by_agents(space, X) for X in (S, S_next))
         if not (self._num_agents and len(lead := leading_axes(space, S)) == 3):
             return self._unroll(S, starts, carry, S_next, burn_in, A, A_next)
-        S, S_next = (X and map_space(lambda _, x: x, space, X) for X in (S, S_next))
         steps = {"S": S, "S_next": S_next, "A": A, "A_next": A_next}
         for name, X in {**steps, "carry": carry}.items():
             check_lead(X, name, lead[1:] if name == "carry" else lead)
         starts, carry = _starts_of_agents(starts, lead), _merged(carry, 0)
         rows = self._unroll(starts=starts, carry=carry, burn_in=burn_in, **_merged(steps, 1))
-        return Unrolled(*restored(rows[:2], lead[1:], 1), restored(rows.carry, lead[1:]))
+        output, ahead = restored(rows[:2], lead[1:], 1)
+        return Unrolled(output, ahead, restored(rows.carry, lead[1:]))
 
     def _unroll(
         self,

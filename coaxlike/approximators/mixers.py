@@ -59,6 +59,7 @@ class QMixer(Network):
         hyper_units: The width of the hypernetworks that give its two matrices.
         random_seed: As for :class:`V`.
 
+    >>> import numpy as np
     >>> from types import SimpleNamespace
     >>> from gymnasium.spaces import Box, Dict
     >>> from coaxlike.envs import AgentIds
@@ -78,11 +79,11 @@ class QMixer(Network):
             raise ValueError(f"QMixer needs an observation with a 'state', got {list(frame)}")
         self._state_space: Space = frame["state"]
         self._preprocessor = ObservationPreprocessor(self._state_space)
-        sizes = {"units": as_count(units, "units")}
-        sizes["hyper_units"] = as_count(hyper_units, "hyper_units")
+        units, hyper_units = as_count(units, "units"), as_count(hyper_units, "hyper_units")
+        network = partial(qmix_network, units=units, hyper_units=hyper_units)
         Q = np.zeros((1, self.num_agents), np.float32)
         state = self._features(safe_sample(self._state_space, 0))
-        super().__init__(partial(qmix_network, **sizes), Q, state, Q == 0, random_seed=random_seed)
+        super().__init__(network, Q, state, Q == 0, random_seed=random_seed)
 
     def __call__(self, Q: ArrayLike, S: Batch) -> jax.Array:  # type: ignore[override]
         """Return the team's values, of shape ``(...)``.

@@ -18,9 +18,9 @@ from coaxlike.core.graph import parts_in
 from coaxlike.core.methods import compiled
 from coaxlike.core.seeding import Seeded
 from coaxlike.envs.players import has_memory, normalized
-from coaxlike.envs.teams.spaces import agents_sharing, newest, with_all_agents, with_shared_state
-from coaxlike.ops.arrays.arguments import promoted
-from coaxlike.ops.spaces.members import map_space
+from coaxlike.envs.teams.spaces import agents_sharing, newest, seen_by_agents, with_all_agents
+from coaxlike.ops.arrays.arguments import as_array, promoted
+from coaxlike.ops.arrays.batching import check_lead
 from coaxlike.proba_dists.base import Distribution
 from coaxlike.typing import Array, ArrayLike, Batch, PyTree
 
@@ -35,6 +35,11 @@ class _Group(NamedTuple):
 
     def take(self, tree: Batch, axis: int) -> Batch:
         return jax.tree.map(lambda x: jnp.asarray(x).take(self.agents, axis, mode="clip"), tree)
+
+    def take_starts(self, starts: ArrayLike, axis: int) -> Array:
+        """Take the group's flags, unless there is one for each game."""
+        starts = as_array(starts, "starts")
+        return self.take(starts, axis) if starts.ndim > axis else starts
 
 
 class Team(Memory):
@@ -57,7 +62,7 @@ class Team(Memory):
             with leading axes for the games and for that part's agents. The team holds it in place
             of the parts.
 
-    >>> import coaxlike
+    >>> import coaxlike, jax.numpy as jnp, numpy as np
     >>> from types import SimpleNamespace
     >>> from gymnasium.spaces import Dict, MultiDiscrete
     >>> space = Dict(agent=coaxlike.envs.AgentIds(3))
@@ -161,8 +166,8 @@ class Team(Memory):
         A_next: Batch = None,
     ) -> Unrolled:
         """Return each part's ``unroll``. ``carry`` has the form of :attr:`carry`."""
-        groups, (S, axis) = self._groups, self._games(S)
-        more = {"S_next": S_next and self._games(S_next)[0], "A": A, "A_next": A_next}
+        groups, (S, axis) = self._groups, self._games(S, A)
+        more = {"S_next": S_next and self._games(S_next, A_next)[0], "A": A, "A_next": A_next}
         if carry is not None and (type(carry) is not tuple or len(carry) != len(groups)):
             raise TypeError(
                 f"carry must be a tuple with an item for each of this Team's {len(groups)} "
@@ -170,10 +175,12 @@ class Team(Memory):
             )
         results = []
         for i, (group, own) in enumerate(zip(groups, carry or [None] * len(groups), strict=True)):
+            inputs = group.take(S, axis), group.take_starts(starts, axis), own
             unroll = partial(_method(group.part, "unroll"), burn_in=burn_in)
             with _own_streams(group.part, i):
-                results.append(unroll(group.take(S, axis), starts, own, **group.take(more, axis)))
-        return Unrolled(*self._joined([x[:2] for x in results], axis), tuple(x[2] for x in results))
+                results.append(unroll(*inputs, **group.take(more, axis)))
+        output, ahead = self._joined([x[:2] for x in results], axis)
+        return Unrolled(output, ahead, tuple(x.carry for x in results))
 
     @compiled
     def normalize(self, S: Batch) -> Batch:
@@ -227,10 +234,9 @@ class Team(Memory):
         distinct = {id(part): part for part in self.parts}.values()
         return [_Group(x, np.flatnonzero([part is x for part in self.parts])) for x in distinct]
 
-    def _games(self, S: Batch) -> tuple[Batch, int]:
+    def _games(self, S: Batch, A: Batch = None) -> tuple[Batch, int]:
         """Check for whole games. Return them with an axis of agents in each array, and that."""
-        space, count = self._agent_space, len(self.parts)
-        S = map_space(lambda _, x: jnp.asarray(x), space, with_shared_state(space, S))
+        S, count = seen_by_agents(self._agent_space, S), len(self.parts)
         ids = newest(S)["agent"]
         message = (
             f"a Team needs a batch of whole games, each with its {count} agents in order. For rows "
@@ -239,6 +245,8 @@ class Team(Memory):
         if ids.ndim < 2 or ids.shape[-1] != count:
             raise ValueError(f"{message}Got agents of shape {ids.shape}.")
         require(ids == np.broadcast_to(np.arange(count), ids.shape), ValueError, message.strip())
+        check_lead(S, "S", ids.shape)
+        check_lead(A, "A", ids.shape)
         return S, ids.ndim - 1
 
     def _call(self, name: str, S: Batch, A: Batch = None, **options: Any) -> PyTree:
@@ -249,15 +257,13 @@ class Team(Memory):
         self, name: str, S: Batch, A: Batch = None, remembers: bool = False, **options: Any
     ) -> tuple[int, list[PyTree]]:
         """Call a method of each distinct part. Return the axis of agents, and the results."""
-        (S, axis), groups, results = self._games(S), self._groups, []
+        (S, axis), groups, results = self._games(S, A), self._groups, []
         remembers = remembers and self._has_memory
         carries = list(self.carry) if remembers else [None] * len(groups)
         for i, group in enumerate(groups):
             own = {} if A is None else {"A": group.take(A, axis)}
-            if np.ndim(starts := options.get("starts")) == 2:  # type: ignore[arg-type]
-                own["starts"] = group.take(
-                    np.asarray(starts) if type(starts) is list else starts, 1
-                )
+            if options.get("starts") is not None:
+                own["starts"] = group.take_starts(options["starts"], axis)
             with _own_streams(group.part, i), _lending(group.part, carries, i):
                 results.append(_method(group.part, name)(group.take(S, axis), **options | own))
         if remembers:

@@ -177,6 +177,7 @@ def test_input_of_the_wrong_form_is_refused(steps):
         (lambda: cl.Q(values, ENV), TypeError, "For a network of one agent"),
         (lambda: team.batch(rows), ValueError, "whole games"),
         (lambda: team.batch({**S, "agent": S["agent"][:, ::-1]}), ValueError, "in order"),
+        (lambda: team.batch(S, np.zeros((2, 2), int)), ValueError, r"A must have .* \(2, 3\)"),
         (lambda: team.act(S), TypeError, "its Q has none"),
         (lambda: v.step(S, [True] * 3), ValueError, r"starts must have shape \(2,\)"),
         (lambda: v.step(rows, starts), ValueError, "3 agents in each of 2 games, got 3 rows"),

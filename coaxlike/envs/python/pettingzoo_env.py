@@ -41,7 +41,8 @@ def from_pettingzoo(
     if the game has none, all the observations in one vector.
 
     A game ends when no agent is left. It is truncated if its last step truncated an agent that did
-    not terminate, and is otherwise terminated.
+    not terminate, and is otherwise terminated. The return of an agent that joins later begins with
+    its first action.
 
     Args:
         env: An id for ``pettingzoo.make``, a function that makes a ``ParallelEnv``, or one such

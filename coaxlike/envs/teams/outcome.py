@@ -10,7 +10,7 @@ from gymnasium.spaces import Space
 from coaxlike._base.checks import require
 from coaxlike._base.per_env import is_array
 from coaxlike.envs.outcome import Outcome, episode_lengths
-from coaxlike.envs.teams.spaces import agents_sharing, newest, spread
+from coaxlike.envs.teams.spaces import agents_sharing, newest, seen_by_agents, spread
 from coaxlike.ops.arrays.arguments import as_array, as_count
 from coaxlike.ops.arrays.namespaces import namespace
 from coaxlike.typing import Array, Batch
@@ -122,30 +122,30 @@ def agent_rows(tree: Batch, lead: tuple[int, ...], name: str) -> Batch:
             )
         return x.reshape(lead[0] * lead[1], *x.shape[2:])
 
-    return jax.tree.map(merge, tree, is_leaf=lambda x: isinstance(x, list) and name == "A")
+    return jax.tree.map(merge, tree)
 
 
 def observation_rows(S: Batch, lead: tuple[int, ...], space: Space | None) -> Batch:
     """Return a row for each agent, with its game's state unless ``space`` has none."""
-    if isinstance(S, tuple):
-        return tuple(observation_rows(frame, lead, space) for frame in S)
-    if isinstance(S, Mapping) and "state" in S:
-        state, S = S["state"], {key: x for key, x in S.items() if key != "state"}
-        if space is None or "state" in newest(space).spaces:
-            S["state"] = jax.tree.map(lambda x: spread(as_array(x, "the state"), lead), state)
+    if space is not None:
+        S = seen_by_agents(space, S)
+    elif isinstance(S, tuple):
+        return tuple(observation_rows(frame, lead, None) for frame in S)
+    elif isinstance(S, Mapping) and "state" in S:
+        S = {**S, "state": jax.tree.map(lambda x: spread(x, lead), S["state"])}
     return agent_rows(S, lead, "S")
 
 
 def outcome_rows(outcome: TeamOutcome, space: Space | None) -> Outcome:
     """Return an outcome with a row for each agent. Returns and lengths are those of its game."""
     lead, game = np.shape(outcome.R), outcome.game
-    own = agent_rows(tuple(outcome[1:]), lead, "each array of the outcome")
-    lengths = agent_rows(spread(episode_lengths(game), lead), lead, "episode_length")
-    return Outcome(observation_rows(game.S_next, lead, space), *own, None, lengths)  # type: ignore[arg-type]
+    totals = (spread(x, lead) for x in (game.episode_return, episode_lengths(game)))
+    rows = agent_rows((*outcome[1:], *totals), lead, "each array of the outcome")
+    return Outcome._make([observation_rows(game.S_next, lead, space), *rows])
 
 
 def step_rows(
-    S: Batch, A: Batch, logP: Array | None, outcome: Any, space: Space | None
+    S: Batch, A: Batch, logP: Any, outcome: Any, space: Space | None
 ) -> tuple[Batch, Batch, Any, Outcome]:
     """Return a step with one batch axis: a row for each agent, or else for each environment.
 
@@ -153,9 +153,10 @@ def step_rows(
     """
     if isinstance(outcome, TeamOutcome):
         lead = np.shape(outcome.R)
+        A = as_array(A, "A") if isinstance(A, list) else A  # as env.step takes it
         rows = observation_rows(S, lead, space), agent_rows(A, lead, "A")
         return *rows, agent_rows(logP, lead, "logP"), outcome_rows(outcome, space)
     if getattr(logP, "ndim", 0) == 2 and isinstance(frame := newest(S), Mapping):
-        is_by_agent = np.shape(frame.get("agent")) == np.shape(logP)
-        return S, A, logP.sum(axis=1) if is_by_agent else logP, outcome  # type: ignore[union-attr]
+        is_by_agent = np.shape(frame.get("agent", ())) == logP.shape
+        return S, A, logP.sum(axis=1) if is_by_agent else logP, outcome
     return S, A, logP, outcome

@@ -119,7 +119,7 @@ class Roster:
         def own(i: int, space: Any) -> Action:
             if not isinstance(space, Box | _DISCRETE):
                 return map_space(lambda _, x: x[i], space, action)
-            a = action[i][tuple(map(slice, space.shape))]
+            a = action[i][tuple(map(slice, space.shape or ()))]
             if isinstance(space, _DISCRETE):
                 return a + np.asarray(space.start, a.dtype)
             joint: Any = self.action_space

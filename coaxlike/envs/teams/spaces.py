@@ -74,8 +74,7 @@ class EachAgent:
 
     def observe(self, S: Batch) -> Batch:
         """Return what each agent sees of some games, with an axis of agents in every array."""
-        space = self.observation_space
-        return map_space(lambda _, x: x, space, with_shared_state(space, S))
+        return seen_by_agents(self.observation_space, S)
 
 
 def each_agent(env: HasSpaces, *, state: bool = False) -> EachAgent:
@@ -190,6 +189,11 @@ def with_shared_state(space: Space, S: Batch) -> Batch:
         return spread(x, lead) if lead and x.shape == (*lead[:-1], *part.shape) else x
 
     return {**S, "state": map_space(for_each, space["state"], S["state"])}  # type: ignore[index]
+
+
+def seen_by_agents(space: Space, S: Batch) -> Batch:
+    """Return the items of ``S`` that one agent's space has, each with an axis of agents."""
+    return map_space(lambda _, x: as_array(x, "S"), space, with_shared_state(space, S))
 
 
 def spread(x: Array, lead: tuple[int, ...]) -> Array:

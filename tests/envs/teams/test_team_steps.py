@@ -61,7 +61,7 @@ def test_games_and_agents_are_flattened_in_one_order(steps):
     assert (rows[0]["state"][..., 0] + rows[0]["agent"] + 1 == rows[1]).all()
 
     tracer = NStep(1, [0.1, 0.2, 0.3]).allocate(CENTRAL)
-    tracer.step(S, A, LOGP, outcome._replace(R=R))
+    tracer.step(CENTRAL.observe(S), A.tolist(), LOGP, outcome._replace(R=R))
     rows, _ = tracer.step(S, A, LOGP, at(steps[2], 1))
     rows = at(ops.shuffled_epochs(jax.random.key(0), rows, 6), 0)
     assert rows.Rn.tolist() != R.ravel().tolist()
@@ -178,7 +178,9 @@ def test_steps_and_episodes_count_once_for_each_game(method):
     def step(agent, t):
         return agent, getattr(agent.env, method)(np.zeros((2, 3), int))
 
-    metrics = training.run(step, cl.Agent(env=env), 25, chunk_size=25, progress=False).metrics
+    metrics = training.run(
+        step, cl.Agent(env=env, agents=envs.each_agent(env)), 25, chunk_size=25, progress=False
+    ).metrics
     assert metrics["env_steps"].tolist() == [50] and metrics["episode_length"].tolist() == [25]
     np.testing.assert_allclose(metrics["episode_return"], [50 / 3], rtol=1e-5)
 
