@@ -53,6 +53,9 @@ class QMixer(Network):
     Hypernetworks compute the weights of the mixing from the game's global state. Train it with the
     agents' networks in one :class:`~coaxlike.learners.Learner`, and :meth:`copy` it for a target.
 
+    Unlike in the paper, the outputs for ``W1``, ``b1`` and ``W2`` are scaled by 0.1, so that they
+    start small and change slowly. The mixer can represent the same functions.
+
     Args:
         env: A team's environment, whose observations have a ``"state"``.
         units: The width of the mixing network.

@@ -6,6 +6,10 @@ import jax
 from coaxlike._base.public import stored
 from coaxlike.ops.values.mixing import qmix
 
+# At full scale, the mixing weights grow to fit the value of the state, which is the job of b2. The
+# agents' values then stay so small that their order is mostly noise, and learning often stalls.
+_SCALE = 0.1
+
 
 @stored
 def qmix_network(
@@ -16,4 +20,5 @@ def qmix_network(
     b1 = hk.Linear(units, name="b1")(state)
     W2 = hk.nets.MLP([hyper_units, units], name="W2")(state)
     b2 = hk.nets.MLP([units, 1], name="b2")(state)
-    return qmix(Q, W1.reshape(*Q.shape, units), b1, W2, b2[:, 0], alive=alive)
+    W1, b1, W2 = _SCALE * W1.reshape(*Q.shape, units), _SCALE * b1, _SCALE * W2
+    return qmix(Q, W1, b1, W2, b2[:, 0], alive=alive)

@@ -66,7 +66,7 @@ def step(agent, t):
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--env", default="MPE_simple_spread_v3", help="a cooperative game")
-    parser.add_argument("--steps", type=int, default=400_000, help="each counts once for a game")
+    parser.add_argument("--steps", type=int, default=600_000, help="each counts once for a game")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args(argv)
 
