@@ -43,6 +43,8 @@ from coaxlike.approximators.action_values import (
 from coaxlike.approximators.controller import Controller as Controller
 from coaxlike.approximators.ensembles import QEnsemble as QEnsemble
 from coaxlike.approximators.ensembles import StochasticQEnsemble as StochasticQEnsemble
+from coaxlike.approximators.mixers import QMixer as QMixer
+from coaxlike.approximators.mixers import VDNMixer as VDNMixer
 from coaxlike.approximators.network import Network as Network
 from coaxlike.approximators.parameter import Parameter as Parameter
 from coaxlike.approximators.policies import NetworkPolicy as NetworkPolicy
@@ -54,6 +56,7 @@ from coaxlike.approximators.recurrent import RecurrentV as RecurrentV
 from coaxlike.approximators.state_values import StochasticV as StochasticV
 from coaxlike.approximators.state_values import V as V
 from coaxlike.approximators.successor import SuccessorStateQ as SuccessorStateQ
+from coaxlike.approximators.team import Team as Team
 from coaxlike.approximators.transition_models import (
     StochasticTransitionModel as StochasticTransitionModel,
 )

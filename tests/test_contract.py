@@ -25,6 +25,7 @@ from coaxlike.model_updaters import ModelUpdater
 from coaxlike.objects import find_instances
 from coaxlike.reward_tracing import NStep
 from tests.counting import count_compilations, count_dispatches
+from tests.envs.teams import games
 
 DISCRETE, BOX = envs.make("MountainCar-v0", 4, seed=0), envs.make("Pendulum-v1", 4, seed=0)
 BATCH, BOX_BATCH = (cl.ops.get_transition_batch(env, 4, random_seed=0) for env in (DISCRETE, BOX))
@@ -249,6 +250,16 @@ def replay_goals(parts):
     return parts.buffer.sample(8, hindsight=parts.it)
 
 
+TEAM = envs.make(games.Relay(), 2, seed=0)
+
+
+def team(seed):
+    agents = envs.each_agent(TEAM)
+    q = cl.Q(games.values, agents, random_seed=seed)
+    memory = cl.RecurrentQ(games.counting_values, agents, games.counts, random_seed=seed)
+    return cl.Team([cl.EpsilonGreedy(q), cl.EpsilonGreedy(memory)])
+
+
 class Case(NamedTuple):
     make: Callable  # from a seed to a component
     use: Callable  # one round of its work
@@ -373,6 +384,11 @@ CASES = {
         ),
         dispatches=2,
     ),
+    "Team": Case(team, lambda pi: pi.act(TEAM.observation, np.array([True, False])), "epsilon"),
+    "QMixer": Case(
+        lambda s: cl.QMixer(TEAM, units=2, hyper_units=2, random_seed=s),
+        lambda mixer: mixer(BATCH.S[:2], TEAM.observation),
+    ),
     "transform": Case(
         lambda s: envs.transform(
             envs.make("Pendulum-v1", 4, seed=s, max_episode_steps=2),
@@ -405,7 +421,8 @@ def assign(part, path, value):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(x, marks=pytest.mark.slow) if x == "layers" else x for x in CASES]
+    "name",
+    [pytest.param(x, marks=pytest.mark.slow) if x in ("layers", "QMixer") else x for x in CASES],
 )
 def test_contract(name):
     case = CASES[name]

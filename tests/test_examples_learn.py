@@ -85,6 +85,14 @@ def test_an_offline_example_records_the_dataset_of_iql(name):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("name", "steps"), [("mappo", "100000"), ("qmix", "40000")])
+def test_a_team_learns(name, steps):
+    pytest.importorskip("jaxmarl")
+    score, result = load_example(name).main(["--steps", steps])
+    assert score > -23 and not result.metrics["skipped_updates"].any()  # random play gets -27
+
+
+@pytest.mark.slow
 def test_a_population_drops_the_learning_rates_that_fail():
     score, result = load_example("pbt").main(["--steps", "50000"])
     first, *_, last = result.metrics["learning_rate"]

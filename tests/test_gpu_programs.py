@@ -30,6 +30,7 @@ EXAMPLES = [
     if "training.run(" in path.read_text() and path.stem != "atari"
 ]
 NEEDS = {"mpo": "equinox", "playground": "mujoco_playground", "self_play": "pgx"}
+NEEDS |= {"mappo": "jaxmarl", "qmix": "jaxmarl"}
 
 # The most operations, and loops of static length, in a chunk.
 USUAL = 7_500, 4

@@ -393,6 +393,17 @@ SIMULATORS = [
     ),
     _overlap("cheetah_overlap", "one HalfCheetah", 1),
     _overlap("cheetah_overlap_8", "8 HalfCheetahs, with an update for each step of all", 8),
+    Row(
+        "mappo",
+        "MAPPO on JaxMARL's simple spread",
+        RATE,
+        (
+            Entry("coaxlike", "mappo", smoke=TINY_PPO),
+            Entry("bare JAX", "mappo_bare", must=0.9, smoke=TINY_PPO),
+        ),
+        "simulators",
+        note="A step counts once for each game. Both keep the final observations.",
+    ),
 ]
 
 ROWS = [*MAIN, *GROWTH, *SLOW, *SIMULATORS, *SUITES]

@@ -35,7 +35,7 @@ def curve(x: Any, y: Any, x_label: str, y_label: str) -> Record:
 
 
 def shown(task: Task, score: float) -> str:
-    return f"{score:.1%}".replace(".0%", "%") if task.is_rate else f"{score:,.0f}"
+    return f"{score:.1%}".replace(".0%", "%") if task.is_rate else f"{score:,.{task.digits}f}"
 
 
 def median(task: Task, runs: list[Record]) -> str:

@@ -16,6 +16,7 @@ class Task(NamedTuple):
         is_rate: Whether its score is a rate of success, and not a mean return.
         is_control: Whether it is the task before it, less the idea that the example shows.
         packages: The packages, beyond JAX and Gymnasium, whose versions bear on its score.
+        digits: The decimal places with which a mean return is shown.
     """
 
     name: str
@@ -28,6 +29,7 @@ class Task(NamedTuple):
     is_rate: bool = False
     is_control: bool = False
     packages: tuple[str, ...] = ()
+    digits: int = 0
 
     @property
     def command(self) -> str:
@@ -47,6 +49,7 @@ def _mujoco(name: str, gamma: float, reference: str) -> Task:
 
 
 _CARTPOLE, _PENDULUM = "CartPole-v1", "Pendulum-v1"
+_SPREAD = "JaxMARL's simple spread"
 
 # fmt: off
 TASKS = [
@@ -83,6 +86,12 @@ TASKS = [
          packages=("playground", "mujoco")),
     Task("self_play", "self_play", "Connect Four, against random play", "1,000,000", seeds=3,
          is_rate=True, packages=("pgx",)),
+    Task("mappo", "mappo", _SPREAD, "1,000,000", seeds=3, packages=("jaxmarl",), digits=1),
+    Task("mappo-3m", "mappo", "SMAX's 3m", "300,000", "--env 3m --steps 300000 --gamma 0.99",
+         seeds=3, packages=("jaxmarl",), digits=2),
+    Task("mappo-pettingzoo", "mappo", "PettingZoo's simple spread", "100,000",
+         "--env pettingzoo --steps 100000", seeds=3, packages=("pettingzoo", "mpe2"), digits=1),
+    Task("qmix", "qmix", _SPREAD, "600,000", seeds=3, packages=("jaxmarl",), digits=1),
     Task("from_scratch", "from_scratch", _CARTPOLE, "100,000"),
     Task("sac", "sac", _PENDULUM, "20,000", reference="-157"),
     Task("td3", "td3", _PENDULUM, "20,000", reference="-152"),

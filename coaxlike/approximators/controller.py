@@ -23,7 +23,6 @@ from coaxlike.core.methods import compiled
 from coaxlike.core.seeding import Seeded
 from coaxlike.envs.base import checked_actions
 from coaxlike.normalizers import ObservationNormalizer
-from coaxlike.ops.arrays.recurrence import checked_starts, restarted
 from coaxlike.ops.sampling import draws
 from coaxlike.ops.spaces.members import check_space, safe_sample, space_of
 from coaxlike.typing import Action, ArrayLike, Batch, HasSpaces, Key, Observation, PyTree, Seed
@@ -133,7 +132,7 @@ class Controller(Memory):
             if jax.tree.leaves(state):
                 part.function_state = state
         if self._has_memory:
-            self.carry = carry
+            self._keep_carry(carry)
         return A, extras
 
     @compiled
@@ -144,9 +143,7 @@ class Controller(Memory):
     def _carry_for(self, starts: ArrayLike | None, size: int) -> Batch:
         if starts is None:
             raise TypeError("with a carry, act needs to know where episodes start: pass env.starts")
-        starts = checked_starts(starts, 1)
-        self._check_rows({len(starts), size})
-        return restarted(starts, self.carry, self._initial)
+        return self._restarted_carry(starts, {size})
 
     def _draws(self, call: Callable[[Key, Key], PyTree]) -> bool:
         """Return whether the actions or the carry are random. A network's ties do not count."""

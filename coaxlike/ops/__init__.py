@@ -62,6 +62,8 @@ from coaxlike.ops.values.games import zero_sum_returns as zero_sum_returns
 from coaxlike.ops.values.histograms import categorical_projection as categorical_projection
 from coaxlike.ops.values.histograms import hl_gauss as hl_gauss
 from coaxlike.ops.values.histograms import two_hot as two_hot
+from coaxlike.ops.values.mixing import qmix as qmix
+from coaxlike.ops.values.mixing import vdn as vdn
 from coaxlike.ops.values.off_policy import off_policy_returns as off_policy_returns
 from coaxlike.ops.values.off_policy import retrace as retrace
 from coaxlike.ops.values.off_policy import vtrace as vtrace

@@ -19,6 +19,7 @@ from coaxlike.core.closure_keys import draws_so_far
 from coaxlike.core.component import Component
 from coaxlike.core.programs import Constants
 from coaxlike.envs.players import has_memory, parts_of
+from coaxlike.envs.teams.spaces import with_all_agents
 from coaxlike.errors import TraceError
 from coaxlike.ops.sampling.keys import as_key, is_key
 from coaxlike.ops.spaces.members import check_space, map_space, space_of
@@ -56,7 +57,8 @@ def export_policy(
             numbers.
         normalize: As for :func:`evaluate`.
         env: Anything with an ``observation_space``, which gives the shapes and dtypes of ``S``.
-            By default that is the policy's own, so a function needs this.
+            By default that is the policy's own, so a function needs this. For a policy of
+            :doc:`a team </teams>`, a row is by default one game, with an axis of agents.
         platforms: The platforms on which the file can run.
 
     Returns:
@@ -180,4 +182,4 @@ def _observation_space(policy: object, env: HasSpaces | None) -> Space:
             f"a {type(policy).__name__} does not say what it observes: pass the environment as env"
         )
     check_space(space := space_of(source, "observation"))
-    return space
+    return with_all_agents(space) if env is None else space
