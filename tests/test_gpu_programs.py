@@ -30,7 +30,7 @@ EXAMPLES = [
     if "training.run(" in path.read_text() and path.stem != "atari"
 ]
 NEEDS = {"mpo": "equinox", "playground": "mujoco_playground", "self_play": "pgx"}
-NEEDS["alphazero"] = "pgx"
+NEEDS |= {"alphazero": "pgx", "mappo": "jaxmarl", "qmix": "jaxmarl", "simba": "flax"}
 SEARCHES = "alphazero", "muzero"  # mctx walks down a tree and back up, in two open loops
 
 # The most operations, and loops of static length, in a chunk.

@@ -17,6 +17,7 @@ class Task(NamedTuple):
         is_control: Whether it is the task before it, less the idea that the example shows.
         packages: The packages, beyond JAX and Gymnasium, whose versions bear on its score.
         judge: A function of `games.py` that scores the trained policy, in place of the example.
+        digits: The decimal places with which a mean return is shown.
     """
 
     name: str
@@ -30,6 +31,7 @@ class Task(NamedTuple):
     is_control: bool = False
     packages: tuple[str, ...] = ()
     judge: str = ""
+    digits: int = 0
 
     @property
     def command(self) -> str:
@@ -57,6 +59,7 @@ def _board_game(name: str, title: str, moves: int, judge: str) -> list[Task]:
 
 
 _CARTPOLE, _PENDULUM = "CartPole-v1", "Pendulum-v1"
+_SPREAD = "JaxMARL's simple spread"
 
 # fmt: off
 TASKS = [
@@ -93,10 +96,15 @@ TASKS = [
          packages=("playground", "mujoco")),
     Task("self_play", "self_play", "Connect Four, against random play", "1,000,000", seeds=3,
          is_rate=True, packages=("pgx",)),
-    *_board_game("tic_tac_toe", "Tic-tac-toe", 300_000,
-                 "not_lost_to_perfect_play"),
+    *_board_game("tic_tac_toe", "Tic-tac-toe", 300_000, "not_lost_to_perfect_play"),
     *_board_game("connect_four", "Connect Four", 500_000, "won_against_self_play"),
     Task("muzero", "muzero", _CARTPOLE, "50,000", seeds=3, packages=("mctx",)),
+    Task("mappo", "mappo", _SPREAD, "1,000,000", seeds=3, packages=("jaxmarl",), digits=1),
+    Task("mappo-3m", "mappo", "SMAX's 3m", "300,000", "--env 3m --steps 300000 --gamma 0.99",
+         seeds=3, packages=("jaxmarl",), digits=2),
+    Task("mappo-pettingzoo", "mappo", "PettingZoo's simple spread", "100,000",
+         "--env pettingzoo --steps 100000", seeds=3, packages=("pettingzoo", "mpe2"), digits=1),
+    Task("qmix", "qmix", _SPREAD, "600,000", seeds=3, packages=("jaxmarl",), digits=1),
     Task("from_scratch", "from_scratch", _CARTPOLE, "100,000"),
     Task("sac", "sac", _PENDULUM, "20,000", reference="-157"),
     Task("td3", "td3", _PENDULUM, "20,000", reference="-152"),
