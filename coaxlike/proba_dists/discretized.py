@@ -11,7 +11,7 @@ from gymnasium.spaces import Box, Discrete
 from coaxlike._base.checks import require
 from coaxlike.ops.arrays.arguments import as_count, as_floats
 from coaxlike.ops.arrays.means import masked_sum
-from coaxlike.ops.values.histograms import project_evenly
+from coaxlike.ops.values.histograms import mean_of_atoms, project_evenly
 from coaxlike.ops.values.transforms import TransformPair
 from coaxlike.proba_dists.base import ValueDistribution, uniform_noise
 from coaxlike.proba_dists.bounds import Bounds
@@ -140,10 +140,10 @@ class DiscretizedIntervalDist(LogitsDistribution, ValueDistribution, builtin=Tru
         return self._bounds.to_host(A, index)
 
     def _values(self, X: ArrayLike) -> jax.Array:
-        return self._bounds.as_values(jnp.sum(self._variates(X) * self.atoms[None], axis=-1))
+        return self._bounds.as_values(mean_of_atoms(self._variates(X), self.atoms))
 
     def _expectation(self, dist_params: PyTree, f: Callable[[jax.Array], jax.Array]) -> jax.Array:
-        return masked_sum(self.mean(dist_params), f(self.atoms))
+        return mean_of_atoms(self.mean(dist_params), f(self.atoms))
 
     def _mode_value(self, dist_params: PyTree, rng: Key) -> jax.Array:
         logits = self._logits(dist_params)

@@ -1,4 +1,4 @@
-"""Puts values, and distributions of values, on a fixed set of atoms."""
+"""Puts values, and distributions of values, on a fixed set of atoms, and reads them back."""
 
 import math
 
@@ -7,8 +7,13 @@ import jax.numpy as jnp
 
 from coaxlike._base.checks import require
 from coaxlike.ops.arrays.arguments import as_array, as_floats, common_dtype, with_rank
-from coaxlike.ops.arrays.rows import alike, positive, readable
+from coaxlike.ops.arrays.means import masked_product, masked_sum
+from coaxlike.ops.arrays.rows import alike, positive, readable, row_losses, shaped
 from coaxlike.typing import Array, ArrayLike
+
+# Two atoms are mirror images if they differ by less than this many rounding errors. symexp turns
+# one rounding error in a float32 of 20 into sixteen.
+_MIRROR_ROUNDINGS = 128
 
 
 def categorical_projection(values: ArrayLike, probas: ArrayLike, atoms: ArrayLike) -> jax.Array:
@@ -38,13 +43,71 @@ def categorical_projection(values: ArrayLike, probas: ArrayLike, atoms: ArrayLik
 def two_hot(x: ArrayLike, atoms: ArrayLike) -> jax.Array:
     """Encode each value as weights on the two atoms around it (Schrittwieser et al., 2020).
 
-    ``x`` has any shape ``(...)``, and the result has ``(..., K)``. ``weights @ atoms`` gives back
-    ``x``, clipped to the outer atoms. ``atoms`` is as in :func:`categorical_projection`.
+    ``x`` has any shape ``(...)``, and the result has ``(..., K)``. :func:`two_hot_mean` gives
+    back ``x``, clipped to the outer atoms. ``atoms`` is as in :func:`categorical_projection`. The
+    weights are linear in ``x`` at any spacing, so with the atoms of DreamerV3, ``symexp`` of even
+    ones, pass ``x`` itself and not its ``symlog``.
 
     >>> two_hot(0.5, atoms=[-2, 0, 2]).tolist()
     [0.0, 0.75, 0.25]
     """
     return _two_hot(as_array(x, "x"), _checked_atoms(atoms))
+
+
+def two_hot_mean(probas: ArrayLike, atoms: ArrayLike) -> jax.Array:
+    """Return the mean of probabilities on atoms. This inverts :func:`two_hot`.
+
+    It is ``probas @ atoms``, computed so that it is accurate in float32. On atoms that reach far to
+    both sides of 0, that product sums huge terms of opposite signs, and their rounding errors are
+    all that is left. Here each atom is first set against its mirror image, as in DreamerV3 (Hafner
+    et al., 2023), so a symmetric distribution has a mean of exactly 0. That holds too if the atoms
+    are symmetric only up to rounding, as those from ``jnp.linspace`` are.
+
+    Args:
+        probas: The probabilities, such as the softmax of a network's logits, of shape ``(..., K)``.
+        atoms: As in :func:`categorical_projection`, of shape ``(K,)``.
+
+    Returns:
+        Floats of shape ``(...)``, which are differentiable.
+
+    >>> import jax.numpy as jnp
+    >>> from coaxlike.ops import symexp
+    >>> atoms = symexp(jnp.linspace(-20, 20, 255))
+    >>> float(two_hot_mean(jnp.full(255, 1 / 255), atoms))
+    0.0
+    """
+    atoms = _checked_atoms(atoms)
+    probas = _on_atoms(probas, "probas", atoms)
+    p = readable(probas)
+    message = "probas must not be negative, got {got}. If they are logits, pass their softmax."
+    require(~(p < 0), ValueError, message, p)
+    return mean_of_atoms(probas, atoms)
+
+
+def two_hot_loss(
+    x: ArrayLike, logits: ArrayLike, atoms: ArrayLike, *, W: ArrayLike | None = None
+) -> jax.Array:
+    """Compute the cross-entropy from ``two_hot(x, atoms)`` to the softmax of the logits.
+
+    Where its mean over many targets is least, :func:`two_hot_mean` gives the targets' mean. The
+    size of its gradient does not depend on theirs (Hafner et al., 2023).
+
+    Args:
+        x: The targets, of any shape ``(...)``. They get no gradient.
+        logits: The predictions, of shape ``(..., K)``.
+        atoms: As in :func:`categorical_projection`, of shape ``(K,)``.
+        W: Weights of shape ``(...)``, which multiply the losses. A row of weight 0 gives 0.
+
+    Returns:
+        Floats of shape ``(...)``.
+
+    >>> round(float(two_hot_loss(0.5, logits=[0, 0], atoms=[0, 2])), 3)
+    0.693
+    """
+    atoms = _checked_atoms(atoms)
+    logits = _on_atoms(logits, "logits", atoms)
+    x = shaped(x, "x", logits.shape[:-1], "the rows of logits")
+    return row_losses(_two_hot_loss, [logits], [x, atoms], W, x.shape)
 
 
 def hl_gauss(x: ArrayLike, atoms: ArrayLike, sigma: ArrayLike) -> jax.Array:
@@ -76,6 +139,32 @@ def project_evenly(
     position = jnp.clip((values - first) * per_unit, 0, count - 1)
     lower = jnp.floor(position).astype(jnp.int32)
     return _share(probas, lower, position - lower.astype(position.dtype), count)
+
+
+@jax.jit
+def mean_of_atoms(probas: jax.Array, atoms: jax.Array) -> jax.Array:
+    """Do what :func:`two_hot_mean` does, with no checks. An atom of probability 0 is not read."""
+    probas, half = as_floats(probas), len(atoms) // 2
+    # The atoms were rounded in their own dtype, which may be narrower than the probabilities'.
+    rounding = _MIRROR_ROUNDINGS * float(jnp.finfo(as_floats(atoms).dtype).eps)
+    atoms = with_rank(atoms.astype(probas.dtype), probas.ndim)
+    (p_low, p_high), (low, high) = (
+        (x[..., :half], x[..., ::-1][..., :half]) for x in (probas, atoms)
+    )
+    # A pair's mean is its common probability on both atoms, plus the excess on one of them.
+    is_high = p_high > p_low
+    common, excess = jnp.where(is_high, p_low, p_high), p_high - p_low
+    both = jnp.where(abs(low + high) < rounding * abs(high), 0, low + high)
+    pairs = masked_product(common, both) + masked_product(excess, jnp.where(is_high, high, -low))
+    middle = slice(half, atoms.shape[-1] - half)  # empty if the number of atoms is even
+    return pairs.sum(axis=-1) + masked_sum(probas[..., middle], atoms[..., middle])
+
+
+def _on_atoms(x: ArrayLike, name: str, atoms: Array) -> Array:
+    x = as_array(x, name)
+    if x.shape[-1:] != atoms.shape:
+        raise ValueError(f"{name} must have a last axis of {len(atoms)} atoms, got {x.shape}")
+    return x
 
 
 def _checked_atoms(atoms: ArrayLike) -> Array:
@@ -113,6 +202,10 @@ def _project(values: jax.Array, probas: jax.Array, atoms: jax.Array) -> jax.Arra
 @jax.jit
 def _two_hot(x: jax.Array, atoms: jax.Array) -> jax.Array:
     return _project(x[..., None], jnp.ones_like(x[..., None]), atoms)
+
+
+def _two_hot_loss(logits: jax.Array, x: jax.Array, atoms: jax.Array) -> jax.Array:
+    return -masked_sum(_two_hot(x, atoms), jax.nn.log_softmax(logits))
 
 
 @jax.jit

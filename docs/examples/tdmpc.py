@@ -1,0 +1,166 @@
+"""TD-MPC2 (Hansen et al. 2024), which plans each action in a learned latent space."""
+
+import argparse
+from functools import partial
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+import coaxlike
+from coaxlike import envs, ops, training
+from coaxlike.experience_replay import SequenceBuffer
+from coaxlike.learners import Learner
+from coaxlike.normalizers import PercentileNormalizer
+from coaxlike.proba_dists import SquashedNormalDist
+
+WARM_UP, BATCH_SIZE, HORIZON, LATENT, UNITS = 500, 64, 3, 32, 64
+GAMMA, RHO, ENTROPY, TAU = 0.98, 0.5, 1e-4, 0.02
+PROPOSALS, SEARCH = 4, {"num_samples": 28, "num_elites": 6, "num_iterations": 2}
+ATOMS = np.linspace(-7, 7, 41)  # of the symlog of a reward or a value
+
+
+def mlp(size, *inputs, w_init=None):
+    X = jnp.concatenate(inputs, axis=-1)
+    for _ in range(2):
+        X = jax.nn.silu(hk.LayerNorm(-1, True, True)(hk.Linear(UNITS)(X)))
+    return hk.Linear(size, w_init=w_init)(X)
+
+
+def latent(*inputs):
+    return ops.simnorm(hk.LayerNorm(-1, True, True)(mlp(LATENT, *inputs)))
+
+
+def head(Z, A):
+    return mlp(len(ATOMS), Z, A, w_init=jnp.zeros)
+
+
+def decode(logits):
+    return ops.symexp(ops.two_hot_mean(jax.nn.softmax(logits), ATOMS))
+
+
+def make(env, seed, learning_rate=1e-3):
+    def actor(Z):
+        mu, logvar = jnp.split(mlp(2 * A.shape[1], Z), 2, axis=-1)
+        return {"mu": mu, "logvar": -8 + 12 * jnp.tanh(logvar + 0.7)}
+
+    S, Z, A = env.observation, jnp.zeros((1, LATENT)), jnp.zeros((1, *env.action_space.shape))
+    encoder = coaxlike.Network(latent, S, random_seed=seed)
+    network = lambda func, *example: coaxlike.Network(func, *example, random_seed=encoder.rng)  # noqa: E731
+    qs = network(lambda Z, A: jnp.stack([head(Z, A), head(Z, A)]), Z, A)
+    model = {"encoder": encoder, "dynamics": network(latent, Z, A), "reward": network(head, Z, A)}
+    policy = {"actor": network(actor, Z), "dist": SquashedNormalDist(env.action_space)}
+    targets, scale = qs.copy(), PercentileNormalizer()
+    adam = optax.chain(optax.clip_by_global_norm(20), optax.adam(learning_rate))
+    no_plan = lambda n: jnp.zeros((n, HORIZON, A.shape[1]))  # noqa: E731
+    return coaxlike.Agent(
+        env=env,
+        pi=coaxlike.Controller(plan, model | policy | {"qs": qs}, env, initial_carry=no_plan),
+        qs=qs,
+        targets=targets,
+        scale=scale,
+        model=Learner(model_loss, model | {"qs": qs}, adam, fixed=policy | {"targets": targets}),
+        actor=Learner(
+            actor_loss,
+            {"actor": policy["actor"]},
+            adam,
+            fixed={"dist": policy["dist"], "qs": qs, "scale": scale},
+        ),
+        buffer=SequenceBuffer(100_000, seed).allocate(env),
+    )
+
+
+def unroll(nets, Z, actions):
+    """Return the latents in which the actions are taken, and those that they lead to."""
+    _, Z_next = jax.lax.scan(lambda Z, A: (nets.dynamics(Z, A),) * 2, Z, actions)
+    return jnp.concatenate([Z[None], Z_next[:-1]]), Z_next
+
+
+def plan(nets, key, S, warm_start, greedy):
+    def propose(Z, key):
+        A = nets.dist.sample(nets.actor(Z), key)
+        return nets.dynamics(Z, A), A
+
+    def score(A):
+        Z, Z_next = unroll(nets, jnp.tile(root, (A.shape[1], 1, 1)), A)
+        V = decode(nets.qs(Z_next[-1], nets.dist.mode(nets.actor(Z_next[-1])))).mean(axis=0)
+        R = decode(nets.reward(Z, A))
+        return ops.imagined_returns(R, jnp.broadcast_to(V, R.shape), 1, GAMMA, lambda_=1)[0]
+
+    root, keys, box = nets.encoder(S), jax.random.split(key, HORIZON + 1), nets.dist.space
+    _, A = jax.lax.scan(propose, jnp.tile(root, (PROPOSALS, 1, 1)), keys[1:])
+    found = ops.mppi(
+        keys[0], score, warm_start, box.low, box.high, proposals=A, greedy=greedy, **SEARCH
+    )
+    return found.A, found.warm_start, {}
+
+
+def td_targets(nets, steps, Z_next):
+    A_next = nets.dist.sample(nets.actor(Z_next), nets.actor.rng)
+    Q_next = decode(nets.targets(Z_next, A_next)).min(axis=0)
+    return ops.td_target(steps.R, GAMMA * ~steps.terminated, Q_next)
+
+
+def model_loss(nets, steps):
+    Z_true = jax.lax.stop_gradient(nets.encoder(steps.S_next))
+    Z, Z_next = unroll(nets, nets.encoder(steps.S[0]), steps.A)
+    G = ops.symlog(td_targets(nets, steps, Z_true))
+    losses = {
+        "consistency": 20 * jnp.square(Z_next - Z_true).mean(axis=-1),
+        "reward": 0.1 * ops.two_hot_loss(ops.symlog(steps.R), nets.reward(Z, steps.A), ATOMS),
+        "value": 0.1 * sum(ops.two_hot_loss(G, Q, ATOMS) for Q in nets.qs(Z, steps.A)) / 2,
+    }
+    W = ops.imagined_weights(~(steps.terminated | steps.truncated), RHO)
+    return (W * sum(losses.values())).mean(), losses, (Z, W)
+
+
+def actor_loss(nets, latents):
+    Z, W = latents
+    A = nets.dist.sample(dist_params := nets.actor(Z), nets.actor.rng)
+    Q = decode(nets.qs(Z, A)).mean(axis=0)
+    logP = nets.dist.log_proba(dist_params, A)
+    return ops.soft_policy_loss(nets.scale.normalize(Q), logP, ENTROPY, W=W).mean(), {"Q": Q}, Q[0]
+
+
+def learn(agent):
+    metrics, latents = agent.model.update(agent.buffer.sample_sequences(BATCH_SIZE, HORIZON))
+    actor_metrics, Q = agent.actor.update(latents)
+    agent.scale.update(Q)
+    agent.targets.soft_update(agent.qs, tau=TAU)
+    return metrics | actor_metrics
+
+
+def step(agent, t, period):
+    S = agent.env.observation
+    A, _ = agent.pi.act(S, agent.env.starts)
+    outcome = agent.env.step(A)
+    agent.buffer.add(S, A, outcome)
+    return agent, (outcome, agent.when((t >= WARM_UP) & (t % period == 0), learn))
+
+
+def main(argv=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--env", default="Pendulum-v1")
+    parser.add_argument("--jax", action="store_true", help="use the JAX version of the environment")
+    parser.add_argument("--dmc", nargs=2, metavar=("DOMAIN", "TASK"), help="in place of --env")
+    parser.add_argument("--steps", type=int, default=8_000)
+    parser.add_argument("--period", type=int, default=1, help="the steps between updates")
+    parser.add_argument("--episodes", type=int, default=100, help="of the final evaluation")
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args(argv)
+
+    task = partial(coaxlike.utils.make_dmc, *args.dmc, action_repeat=2) if args.dmc else args.env
+    source = envs.make if args.jax else partial(envs.from_gymnasium, compiled=True)
+    agent = make(source(task, num_envs=1, seed=args.seed), args.seed)
+    result = training.run(partial(step, period=args.period), agent, args.steps)
+    score = training.evaluate(agent.pi, task, args.episodes, seed=args.seed + 1_000).mean()
+    print(f"mean return over {args.episodes} episodes: {score:.1f}")
+    return score, result
+
+
+if __name__ == "__main__":
+    training.set_num_threads(1)  # for networks this small, more would only slow a step
+    training.cache_compilations()
+    main()
