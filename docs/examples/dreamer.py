@@ -19,8 +19,9 @@ from coaxlike.proba_dists import CategoricalDist, SquashedNormalDist
 
 WARM_UP, PERIOD, BATCH_SIZE, LENGTH, HORIZON = 1_000, 10, 16, 16, 15
 UNITS, LATENTS, CLASSES = 64, 8, 8
-GAMMA, LAMBDA, ENTROPY, TAU, RECONSTRUCTION = 0.99, 0.95, 3e-3, 0.02, 10.0
-MODEL_RATE, BEHAVIOUR_RATE, STRIDE = 3e-3, 1e-3, 2
+GAMMA, LAMBDA, ENTROPY = 0.99, 0.95, 1e-3
+RECONSTRUCTION, CONTINUATION = 30.0, 10.0
+MODEL_RATE, BEHAVIOUR_RATE, STRIDE = 3e-3, 2e-3, 2
 ATOMS = np.sinh(np.linspace(-7, 7, 41))
 
 
@@ -80,21 +81,19 @@ def make(env, seed, num_updates):
         "decoder": coaxlike.Network(partial(head, S.shape[1]), H, Z, random_seed=actor.rng),
         "outcome": coaxlike.Network(outcome, H, random_seed=actor.rng),
     }
-    normalizer, scale, slow = ObservationNormalizer(env), PercentileNormalizer(), critic.copy()
+    normalizer, scale = ObservationNormalizer(env), PercentileNormalizer()
     acting = model | {"actor": actor, "dist": dist}
-    fixed = model | {"dist": dist, "slow": slow, "scale": scale}
+    fixed = model | {"dist": dist, "scale": scale}
     return coaxlike.Agent(
         env=env,
         normalizer=normalizer,
         pi=coaxlike.Controller(act, acting, normalizer, initial_carry=no_memory),
-        critic=critic,
-        slow=slow,
         scale=scale,
         model=Learner(model_loss, model, adam(MODEL_RATE), fixed={"dist": dist}),
         behaviour=Learner(
             behaviour_loss, {"actor": actor, "critic": critic}, adam(BEHAVIOUR_RATE), fixed=fixed
         ),
-        buffer=SequenceBuffer(100_000, seed).allocate(env),
+        buffer=SequenceBuffer(100_000, seed).allocate(env, extras=no_memory(env.num_envs)),
     )
 
 
@@ -130,7 +129,7 @@ def observe(nets, key, steps):
         return (H, Z, posterior), H_next
 
     inputs, initial = (steps.S, steps.A, jax.random.split(key, steps.R.shape)), no_memory(1)
-    return ops.unroll(cell, inputs, steps.starts, no_memory(len(steps.W)), initial)
+    return ops.unroll(cell, inputs, steps.starts, steps.extras, initial)
 
 
 def model_loss(nets, steps):
@@ -139,10 +138,11 @@ def model_loss(nets, steps):
     losses = {
         "observation": RECONSTRUCTION * jnp.square(nets.decoder(H, Z) - steps.S).sum(axis=-1),
         "reward": ops.two_hot_loss(steps.R, reward, ATOMS),
-        "continuation": optax.sigmoid_binary_cross_entropy(goes_on, ~steps.terminated),
+        "continuation": CONTINUATION
+        * optax.sigmoid_binary_cross_entropy(goes_on, ~steps.terminated),
         "kl": 1.1 * ops.balanced_kl(posterior, nets.prior(H), balance=1 / 1.1),
     }
-    roots = [X[1::STRIDE].reshape(-1, X.shape[-1]) for X in (H, Z)]
+    roots = [X[2::STRIDE].reshape(-1, X.shape[-1]) for X in (H, Z)]
     return sum(losses.values()).mean(), losses, roots
 
 
@@ -161,26 +161,25 @@ def behaviour_loss(nets, roots):
     Adv, entropy = nets.scale.normalize(G - V[:-1]), nets.dist.entropy(params)
     losses = {
         "actor": ops.policy_gradient_loss(nets.dist.log_proba(params, A), Adv) - ENTROPY * entropy,
-        "critic": sum(ops.two_hot_loss(x, value, ATOMS) for x in (G, decode(nets.slow(H, Z)))),
+        "critic": ops.two_hot_loss(G, value, ATOMS),
     }
     W = ops.imagined_weights(continues, GAMMA)
     return (W * sum(losses.values())).mean(), {"return": G[0], "entropy": entropy}, G
 
 
 def learn(agent):
-    steps = agent.normalizer.normalize(agent.buffer.sample_sequences(BATCH_SIZE, LENGTH))
-    metrics, roots = agent.model.update(steps)
+    steps = agent.buffer.sample_sequences(BATCH_SIZE, LENGTH, extras="first")
+    metrics, roots = agent.model.update(agent.normalizer.normalize(steps))
     behaviour_metrics, G = agent.behaviour.update(roots)
     agent.scale.update(G)
-    agent.slow.soft_update(agent.critic, tau=TAU)
     return metrics | behaviour_metrics
 
 
 def step(agent, t):
-    S = agent.env.observation
+    S, H = agent.env.observation, agent.pi.carry
     A, _ = agent.pi.act(agent.normalizer(S), agent.env.starts)
     outcome = agent.env.step(A)
-    agent.buffer.add(S, A, outcome)
+    agent.buffer.add(S, A, outcome, extras=H)
     return agent, (outcome, agent.when((t >= WARM_UP) & (t % PERIOD == 0), learn))
 
 

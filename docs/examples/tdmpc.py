@@ -16,8 +16,8 @@ from coaxlike.learners import Learner
 from coaxlike.normalizers import PercentileNormalizer
 from coaxlike.proba_dists import SquashedNormalDist
 
-WARM_UP, BATCH_SIZE, HORIZON, LATENT, UNITS = 500, 64, 3, 32, 64
-GAMMA, RHO, ENTROPY, TAU = 0.98, 0.5, 1e-4, 0.02
+WARM_UP, BATCH_SIZE, HORIZON, LATENT, UNITS = 250, 64, 3, 32, 64
+GAMMA, RHO, ENTROPY, TAU = 0.98, 0.5, 1e-4, 0.05
 PROPOSALS, SEARCH = 4, {"num_samples": 28, "num_elites": 6, "num_iterations": 2}
 ATOMS = np.linspace(-7, 7, 41)  # of the symlog of a reward or a value
 
@@ -41,33 +41,39 @@ def decode(logits):
     return ops.symexp(ops.two_hot_mean(jax.nn.softmax(logits), ATOMS))
 
 
-def make(env, seed, learning_rate=1e-3):
-    def actor(Z):
-        mu, logvar = jnp.split(mlp(2 * A.shape[1], Z), 2, axis=-1)
-        return {"mu": mu, "logvar": -8 + 12 * jnp.tanh(logvar + 0.7)}
+def actor(size, Z):
+    mu, spread = jnp.split(mlp(2 * size, Z), 2, axis=-1)
+    return {"mu": mu, "logvar": 12 * jnp.tanh(spread + 0.7) - 8}  # from -20 to 4
 
-    S, Z, A = env.observation, jnp.zeros((1, LATENT)), jnp.zeros((1, *env.action_space.shape))
-    encoder = coaxlike.Network(latent, S, random_seed=seed)
-    network = lambda func, *example: coaxlike.Network(func, *example, random_seed=encoder.rng)  # noqa: E731
-    qs = network(lambda Z, A: jnp.stack([head(Z, A), head(Z, A)]), Z, A)
-    model = {"encoder": encoder, "dynamics": network(latent, Z, A), "reward": network(head, Z, A)}
-    policy = {"actor": network(actor, Z), "dist": SquashedNormalDist(env.action_space)}
+
+def critics(Z, A):
+    return jnp.stack([head(Z, A), head(Z, A)])
+
+
+def make(env, seed, learning_rate=2e-3):
+    def no_plan(batch_size):
+        return jnp.zeros((batch_size, HORIZON, size))
+
+    [size], dist = env.action_space.shape, SquashedNormalDist(env.action_space)
+    Z, A = jnp.zeros((1, LATENT)), jnp.zeros((1, size))
+    qs = coaxlike.Network(critics, Z, A, random_seed=seed)
+    model = {
+        "encoder": coaxlike.Network(latent, env.observation, random_seed=qs.rng),
+        "dynamics": coaxlike.Network(latent, Z, A, random_seed=qs.rng),
+        "reward": coaxlike.Network(head, Z, A, random_seed=qs.rng),
+        "qs": qs,
+    }
+    prior = {"actor": coaxlike.Network(partial(actor, size), Z, random_seed=qs.rng)}
     targets, scale = qs.copy(), PercentileNormalizer()
     adam = optax.chain(optax.clip_by_global_norm(20), optax.adam(learning_rate))
-    no_plan = lambda n: jnp.zeros((n, HORIZON, A.shape[1]))  # noqa: E731
     return coaxlike.Agent(
         env=env,
-        pi=coaxlike.Controller(plan, model | policy | {"qs": qs}, env, initial_carry=no_plan),
+        pi=coaxlike.Controller(plan, model | prior | {"dist": dist}, env, initial_carry=no_plan),
         qs=qs,
         targets=targets,
         scale=scale,
-        model=Learner(model_loss, model | {"qs": qs}, adam, fixed=policy | {"targets": targets}),
-        actor=Learner(
-            actor_loss,
-            {"actor": policy["actor"]},
-            adam,
-            fixed={"dist": policy["dist"], "qs": qs, "scale": scale},
-        ),
+        model=Learner(model_loss, model, adam, fixed=prior | {"dist": dist, "targets": targets}),
+        actor=Learner(actor_loss, prior, adam, fixed={"dist": dist, "qs": qs, "scale": scale}),
         buffer=SequenceBuffer(100_000, seed).allocate(env),
     )
 
@@ -132,12 +138,12 @@ def learn(agent):
     return metrics | actor_metrics
 
 
-def step(agent, t, period):
+def step(agent, t):
     S = agent.env.observation
     A, _ = agent.pi.act(S, agent.env.starts)
     outcome = agent.env.step(A)
     agent.buffer.add(S, A, outcome)
-    return agent, (outcome, agent.when((t >= WARM_UP) & (t % period == 0), learn))
+    return agent, (outcome, agent.when(t >= WARM_UP, learn))
 
 
 def main(argv=None):
@@ -145,16 +151,16 @@ def main(argv=None):
     parser.add_argument("--env", default="Pendulum-v1")
     parser.add_argument("--jax", action="store_true", help="use the JAX version of the environment")
     parser.add_argument("--dmc", nargs=2, metavar=("DOMAIN", "TASK"), help="in place of --env")
-    parser.add_argument("--steps", type=int, default=8_000)
-    parser.add_argument("--period", type=int, default=1, help="the steps between updates")
+    parser.add_argument("--steps", type=int, default=10_000, help="of all the environments")
+    parser.add_argument("--num-envs", type=int, default=2, help="and so the steps for each update")
     parser.add_argument("--episodes", type=int, default=100, help="of the final evaluation")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args(argv)
 
     task = partial(coaxlike.utils.make_dmc, *args.dmc, action_repeat=2) if args.dmc else args.env
     source = envs.make if args.jax else partial(envs.from_gymnasium, compiled=True)
-    agent = make(source(task, num_envs=1, seed=args.seed), args.seed)
-    result = training.run(partial(step, period=args.period), agent, args.steps)
+    agent = make(source(task, num_envs=args.num_envs, seed=args.seed), args.seed)
+    result = training.run(step, agent, args.steps // args.num_envs)
     score = training.evaluate(agent.pi, task, args.episodes, seed=args.seed + 1_000).mean()
     print(f"mean return over {args.episodes} episodes: {score:.1f}")
     return score, result

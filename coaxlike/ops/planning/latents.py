@@ -137,8 +137,8 @@ def _unimix(logits: jax.Array, share: jax.Array) -> jax.Array:
     count = is_allowed.astype(logits.dtype).sum(axis=-1, keepdims=True)
     probas = (1 - share) * jax.nn.softmax(logits) + share / count
     # With a share of 0 a probability can round to 0, and the slope of its logarithm is infinite.
-    logP = jnp.log(jnp.maximum(probas, jnp.finfo(logits.dtype).tiny))
-    return jnp.where(is_allowed, logP, -jnp.inf)
+    is_mixed = is_allowed & (share > 0)
+    return jnp.where(is_mixed, jnp.log(jnp.where(is_mixed, probas, 1)), jax.nn.log_softmax(logits))
 
 
 @jax.jit

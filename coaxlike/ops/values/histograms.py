@@ -138,7 +138,8 @@ def project_evenly(
     """Project onto the evenly spaced atoms ``first + i / per_unit``, which needs no search."""
     position = jnp.clip((values - first) * per_unit, 0, count - 1)
     lower = jnp.floor(position).astype(jnp.int32)
-    return _share(probas, lower, position - lower.astype(position.dtype), count)
+    upper_share = probas * (position - lower.astype(position.dtype))
+    return _share(lower, probas - upper_share, upper_share, count)
 
 
 @jax.jit
@@ -178,12 +179,14 @@ def _checked_atoms(atoms: ArrayLike) -> Array:
     return atoms
 
 
-def _share(probas: jax.Array, lower: jax.Array, part: jax.Array, count: int) -> jax.Array:
-    """Give a ``part`` of each probability to the atom ``lower + 1``, and the rest to ``lower``."""
-    upper_share, lead = probas * part, probas.shape[:-1]
+def _share(
+    lower: jax.Array, lower_share: jax.Array, upper_share: jax.Array, count: int
+) -> jax.Array:
+    """Sum the shares of probability that go to the atoms ``lower`` and ``lower + 1``."""
+    lead = upper_share.shape[:-1]
     rows = [index[..., None] for index in jnp.indices(lead, sparse=True)]
     total = jnp.zeros_like(upper_share, shape=(*lead, count))
-    total = total.at[(*rows, lower)].add(probas - upper_share)
+    total = total.at[(*rows, lower)].add(lower_share)
     return total.at[(*rows, jnp.minimum(lower + 1, count - 1))].add(upper_share)
 
 
@@ -195,8 +198,11 @@ def _project(values: jax.Array, probas: jax.Array, atoms: jax.Array) -> jax.Arra
     # A binary search would be a loop, which is slow on an accelerator.
     is_above = values[..., None] >= with_rank(atoms[1:-1], values.ndim + 1)
     lower = is_above.sum(axis=-1, dtype=jnp.int32)
-    part = (values - atoms[lower]) / (atoms[lower + 1] - atoms[lower])
-    return _share(probas, lower, jnp.clip(part, 0, 1), len(atoms))
+    below, above = atoms[lower], atoms[lower + 1]
+    # Neither share is 1 minus the other, which would round a small one away.
+    lower_part = jnp.clip((above - values) / (above - below), 0, 1)
+    upper_part = jnp.clip((values - below) / (above - below), 0, 1)
+    return _share(lower, probas * lower_part, probas * upper_part, len(atoms))
 
 
 @jax.jit

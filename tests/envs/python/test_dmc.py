@@ -1,4 +1,4 @@
-"""All but the last two tests run on a stand-in for dm_control. Those need the real package."""
+"""All but the last three tests run on a stand-in for dm_control. Those need the real package."""
 
 import sys
 from functools import partial
@@ -63,6 +63,19 @@ def test_only_a_true_ending_terminates(stand_in, task, limit, ending):
     assert env.action_space == Box(-1, np.array([1, 2], np.float32))
 
 
+@pytest.mark.parametrize(
+    ("task", "second"),
+    [("fall", (3, 0.5, True, False)), ("walk", (3, 0.5, False, True))],
+)
+def test_a_repeated_action_sums_its_rewards_and_stops_at_the_end(stand_in, task, second):
+    env = make_dmc("body", task, action_repeat=2)
+    env.reset()
+    steps = [env.step(np.zeros(2, np.float32)) for _ in range(2)]
+    assert [(s[0], *rest) for s, *rest, _ in steps] == [(2, 1, False, False), second]
+    with pytest.raises(ValueError, match="action_repeat must be at least 1, got 0"):
+        make_dmc("body", task, action_repeat=0)
+
+
 def test_each_call_gets_its_own_seed_and_camera(stand_in):
     for seed in (1, 2):
         env = make_dmc("body", "walk", seed, height=seed, width=4, camera_id=seed)
@@ -84,6 +97,16 @@ def test_the_real_cartpole_swings_until_its_time_limit(monkeypatch):
         assert env.reset()[0] in Box(-np.inf, np.inf, (5,))
         endings = [env.step(np.zeros(1, np.float32))[2:4] for _ in range(1000)]
     assert endings == [(False, False)] * 999 + [(False, True)]
+
+
+def test_the_real_cartpole_takes_the_same_frames_two_at_a_time(monkeypatch):
+    monkeypatch.setenv("MUJOCO_GL", "disable")
+    pytest.importorskip("dm_control.suite")
+    plain, paired = (make_dmc("cartpole", "swingup", action_repeat=n) for n in (1, 2))
+    plain.reset(), paired.reset()
+    for t, a in enumerate(np.random.default_rng(0).uniform(-1, 1, (500, 1)).astype(np.float32)):
+        first, second, (s, r, _, truncated, _) = plain.step(a), plain.step(a), paired.step(a)
+        assert (s.tolist(), r, truncated) == (second[0].tolist(), first[1] + second[1], t == 499)
 
 
 def test_the_real_suite_compiles_and_is_swept(monkeypatch):
