@@ -17,12 +17,11 @@ from coaxlike.learners import Learner
 from coaxlike.normalizers import ObservationNormalizer, PercentileNormalizer
 from coaxlike.proba_dists import CategoricalDist, SquashedNormalDist
 
-WARM_UP, PERIOD, BATCH_SIZE, LENGTH, HORIZON = 1_000, 10, 16, 16, 15
+WARM_UP, STEPS_PER_UPDATE, BATCH_SIZE, LENGTH = 1_000, 10, 16, 16
 UNITS, LATENTS, CLASSES = 64, 8, 8
-GAMMA, LAMBDA, ENTROPY = 0.99, 0.95, 1e-3
-RECONSTRUCTION, CONTINUATION = 30.0, 10.0
-MODEL_RATE, BEHAVIOUR_RATE, STRIDE = 3e-3, 2e-3, 2
-ATOMS = np.sinh(np.linspace(-7, 7, 41))
+MODEL_RATE, RECONSTRUCTION, CONTINUATION = 3e-3, 30.0, 10.0
+BEHAVIOUR_RATE, HORIZON, GAMMA, LAMBDA, ENTROPY = 2e-3, 15, 0.99, 0.95, 1e-3
+ATOMS = np.sinh(np.linspace(-7, 7, 41))  # of a reward or a value, from -548 to 548
 
 
 def layer(*inputs):
@@ -31,6 +30,7 @@ def layer(*inputs):
 
 
 def core(H, Z, A):
+    """Give the next recurrent state `H`, from this one, the drawn latent `Z` and the action."""
     return hk.GRU(UNITS)(layer(Z, A), H)[0]
 
 
@@ -47,7 +47,7 @@ def head(size, *inputs):
     return hk.Linear(size, w_init=jnp.zeros)(layer(layer(*inputs)))
 
 
-def outcome(H_next):
+def effects(H_next):
     logits = head(len(ATOMS) + 1, H_next)
     return logits[..., 1:], logits[..., 0]  # of the reward, and of going on
 
@@ -56,7 +56,7 @@ def decode(logits):
     return ops.two_hot_mean(jax.nn.softmax(logits), ATOMS)
 
 
-def make(env, seed, num_updates):
+def make(env, seed, num_steps):
     is_discrete = isinstance(env.action_space, gymnasium.spaces.Discrete)
     dist = (CategoricalDist if is_discrete else SquashedNormalDist)(env.action_space)
 
@@ -67,7 +67,7 @@ def make(env, seed, num_updates):
         return {"mu": mu, "logvar": 2 * jnp.log(0.1 + 0.9 * jax.nn.sigmoid(spread + 2))}
 
     def adam(rate):
-        schedule = optax.cosine_decay_schedule(rate, num_updates, alpha=0.1)
+        schedule = optax.cosine_decay_schedule(rate, num_steps / STEPS_PER_UPDATE, alpha=0.1)
         return optax.chain(optax.clip_by_global_norm(100), optax.adam(schedule))
 
     S, A = env.observation[:1], dist.mean(dist.default_priors)
@@ -79,7 +79,7 @@ def make(env, seed, num_updates):
         "encoder": coaxlike.Network(encoder, H, S, random_seed=actor.rng),
         "prior": coaxlike.Network(latent, H, random_seed=actor.rng),
         "decoder": coaxlike.Network(partial(head, S.shape[1]), H, Z, random_seed=actor.rng),
-        "outcome": coaxlike.Network(outcome, H, random_seed=actor.rng),
+        "effects": coaxlike.Network(effects, H, random_seed=actor.rng),
     }
     normalizer, scale = ObservationNormalizer(env), PercentileNormalizer()
     acting = model | {"actor": actor, "dist": dist}
@@ -134,7 +134,7 @@ def observe(nets, key, steps):
 
 def model_loss(nets, steps):
     (H, Z, posterior), H_next = observe(nets, nets.core.rng, steps)
-    reward, goes_on = nets.outcome(H_next)
+    reward, goes_on = nets.effects(H_next)
     losses = {
         "observation": RECONSTRUCTION * jnp.square(nets.decoder(H, Z) - steps.S).sum(axis=-1),
         "reward": ops.two_hot_loss(steps.R, reward, ATOMS),
@@ -142,7 +142,7 @@ def model_loss(nets, steps):
         * optax.sigmoid_binary_cross_entropy(goes_on, ~steps.terminated),
         "kl": 1.1 * ops.balanced_kl(posterior, nets.prior(H), balance=1 / 1.1),
     }
-    roots = [X[2::STRIDE].reshape(-1, X.shape[-1]) for X in (H, Z)]
+    roots = [X[2::2].reshape(-1, X.shape[-1]) for X in (H, Z)]  # the first have a stale carry
     return sum(losses.values()).mean(), losses, roots
 
 
@@ -153,7 +153,7 @@ def behaviour_loss(nets, roots):
 
     keys = jax.random.split(nets.actor.rng, (HORIZON + 1, 2))
     _, (H, Z, A) = jax.lax.scan(imagine, tuple(roots), keys)
-    reward, goes_on = nets.outcome(H[1:])
+    reward, goes_on = nets.effects(H[1:])
     V, continues = decode(value := nets.critic(H, Z)), jax.nn.sigmoid(goes_on)
     G = ops.imagined_returns(decode(reward), V[1:], continues, GAMMA, LAMBDA)
     H, Z, A, value = H[:-1], Z[:-1], A[:-1], value[:-1]
@@ -180,7 +180,7 @@ def step(agent, t):
     A, _ = agent.pi.act(agent.normalizer(S), agent.env.starts)
     outcome = agent.env.step(A)
     agent.buffer.add(S, A, outcome, extras=H)
-    return agent, (outcome, agent.when((t >= WARM_UP) & (t % PERIOD == 0), learn))
+    return agent, (outcome, agent.when((t >= WARM_UP) & (t % STEPS_PER_UPDATE == 0), learn))
 
 
 def main(argv=None):
@@ -195,7 +195,7 @@ def main(argv=None):
 
     task = partial(coaxlike.utils.make_dmc, *args.dmc, action_repeat=2) if args.dmc else args.env
     source = envs.make if args.jax else partial(envs.from_gymnasium, compiled=True)
-    agent = make(source(task, num_envs=1, seed=args.seed), args.seed, args.steps // PERIOD)
+    agent = make(source(task, num_envs=1, seed=args.seed), args.seed, args.steps)
     result = training.run(step, agent, args.steps)
     score = training.evaluate(agent.pi, task, args.episodes, seed=args.seed + 1_000).mean()
     print(f"mean return over {args.episodes} episodes: {score:.1f}")

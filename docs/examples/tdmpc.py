@@ -151,7 +151,7 @@ def main(argv=None):
     parser.add_argument("--env", default="Pendulum-v1")
     parser.add_argument("--jax", action="store_true", help="use the JAX version of the environment")
     parser.add_argument("--dmc", nargs=2, metavar=("DOMAIN", "TASK"), help="in place of --env")
-    parser.add_argument("--steps", type=int, default=10_000, help="of all the environments")
+    parser.add_argument("--steps", type=int, default=12_000, help="of all the environments")
     parser.add_argument("--num-envs", type=int, default=2, help="and so the steps for each update")
     parser.add_argument("--episodes", type=int, default=100, help="of the final evaluation")
     parser.add_argument("--seed", type=int, default=0)

@@ -104,6 +104,7 @@ def test_a_broken_score_is_an_error_or_under_jit_spoils_only_its_row(bad):
         assert np.isfinite(x[0]).all() and np.isnan(x[1]).all()
 
 
+@pytest.mark.slow
 def test_a_sweep_on_devices_equals_eager_calls_and_has_no_gradient():
     def act(key, goal, temperature):
         return mppi(key, near(goal), START[0], LOW, HIGH, temperature=temperature, num_iterations=2)
