@@ -120,7 +120,7 @@ def act(nets, key, S, H, greedy):
 
 
 def observe(nets, key, steps):
-    """Follow replayed steps as `act` does, and return the states before and after each."""
+    """Follow replayed steps as `act` does, and return their states and the next `H`s."""
 
     def cell(inputs, H):
         S, A, keys = inputs
@@ -135,14 +135,14 @@ def observe(nets, key, steps):
 def model_loss(nets, steps):
     (H, Z, posterior), H_next = observe(nets, nets.core.rng, steps)
     reward, goes_on = nets.effects(H_next)
+    surprise = optax.sigmoid_binary_cross_entropy(goes_on, ~steps.terminated)
     losses = {
         "observation": RECONSTRUCTION * jnp.square(nets.decoder(H, Z) - steps.S).sum(axis=-1),
         "reward": ops.two_hot_loss(steps.R, reward, ATOMS),
-        "continuation": CONTINUATION
-        * optax.sigmoid_binary_cross_entropy(goes_on, ~steps.terminated),
+        "continuation": CONTINUATION * surprise,
         "kl": 1.1 * ops.balanced_kl(posterior, nets.prior(H), balance=1 / 1.1),
     }
-    roots = [X[2::2].reshape(-1, X.shape[-1]) for X in (H, Z)]  # the first have a stale carry
+    roots = [X[2::2].reshape(-1, X.shape[-1]) for X in (H, Z)]  # once the carry is fresh
     return sum(losses.values()).mean(), losses, roots
 
 

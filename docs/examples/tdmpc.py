@@ -18,7 +18,7 @@ from coaxlike.proba_dists import SquashedNormalDist
 
 WARM_UP, BATCH_SIZE, HORIZON, LATENT, UNITS = 250, 64, 3, 32, 64
 GAMMA, RHO, ENTROPY, TAU = 0.98, 0.5, 1e-4, 0.05
-PROPOSALS, SEARCH = 4, {"num_samples": 28, "num_elites": 6, "num_iterations": 2}
+PROPOSALS, SEARCH = 4, {"num_samples": 28, "num_elites": 6, "num_iterations": 2, "max_std": 1.0}
 ATOMS = np.linspace(-7, 7, 41)  # of the symlog of a reward or a value
 
 
@@ -50,11 +50,11 @@ def critics(Z, A):
     return jnp.stack([head(Z, A), head(Z, A)])
 
 
-def make(env, seed, learning_rate=2e-3):
+def make(env, seed, num_steps, learning_rate=2e-3):
     def no_plan(batch_size):
         return jnp.zeros((batch_size, HORIZON, size))
 
-    [size], dist = env.action_space.shape, SquashedNormalDist(env.action_space)
+    dist, [size] = SquashedNormalDist(env.action_space), env.action_space.shape
     Z, A = jnp.zeros((1, LATENT)), jnp.zeros((1, size))
     qs = coaxlike.Network(critics, Z, A, random_seed=seed)
     model = {
@@ -65,7 +65,8 @@ def make(env, seed, learning_rate=2e-3):
     }
     prior = {"actor": coaxlike.Network(partial(actor, size), Z, random_seed=qs.rng)}
     targets, scale = qs.copy(), PercentileNormalizer()
-    adam = optax.chain(optax.clip_by_global_norm(20), optax.adam(learning_rate))
+    schedule = optax.cosine_decay_schedule(learning_rate, num_steps, alpha=0.05)
+    adam = optax.chain(optax.clip_by_global_norm(20), optax.adam(schedule))
     return coaxlike.Agent(
         env=env,
         pi=coaxlike.Controller(plan, model | prior | {"dist": dist}, env, initial_carry=no_plan),
@@ -92,7 +93,7 @@ def plan(nets, key, S, warm_start, greedy):
     def score(A):
         Z, Z_next = unroll(nets, jnp.tile(root, (A.shape[1], 1, 1)), A)
         V = decode(nets.qs(Z_next[-1], nets.dist.mode(nets.actor(Z_next[-1])))).mean(axis=0)
-        R = decode(nets.reward(Z, A))
+        R = decode(nets.reward(Z, A))  # at a lambda of 1, only the last step's value counts
         return ops.imagined_returns(R, jnp.broadcast_to(V, R.shape), 1, GAMMA, lambda_=1)[0]
 
     root, keys, box = nets.encoder(S), jax.random.split(key, HORIZON + 1), nets.dist.space
@@ -159,8 +160,9 @@ def main(argv=None):
 
     task = partial(coaxlike.utils.make_dmc, *args.dmc, action_repeat=2) if args.dmc else args.env
     source = envs.make if args.jax else partial(envs.from_gymnasium, compiled=True)
-    agent = make(source(task, num_envs=args.num_envs, seed=args.seed), args.seed)
-    result = training.run(step, agent, args.steps // args.num_envs)
+    num_steps = args.steps // args.num_envs
+    agent = make(source(task, num_envs=args.num_envs, seed=args.seed), args.seed, num_steps)
+    result = training.run(step, agent, num_steps)
     score = training.evaluate(agent.pi, task, args.episodes, seed=args.seed + 1_000).mean()
     print(f"mean return over {args.episodes} episodes: {score:.1f}")
     return score, result

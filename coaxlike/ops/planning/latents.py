@@ -78,8 +78,8 @@ def balanced_kl(
             classes each. A single latent still needs its axis, of length 1.
         prior: The logits of :math:`p`, of the same shape.
         balance: The share :math:`\alpha` of the gradient that trains the prior. The rest trains
-            the posterior. DreamerV2 has 0.8. DreamerV3's weights of 0.5 and 0.1 are 0.6 times this
-            loss at 5/6.
+            the posterior. DreamerV2 has 0.8. DreamerV3's weights of 1 and 0.1 give 1.1 times this
+            loss at a balance of 1 / 1.1.
         free_nats: The divergence :math:`f` that costs nothing more.
         W: Weights of shape ``(...)``, which multiply the losses. A row of weight 0 gives 0.
 
