@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from coaxlike._base.checks import require
 from coaxlike._base.limits import MOST_UNROLLED
-from coaxlike.ops.arrays.arguments import as_array, as_count, as_floats
+from coaxlike.ops.arrays.arguments import as_array, as_count, as_floats, promoted
 from coaxlike.ops.arrays.means import masked_product
 from coaxlike.ops.arrays.rows import by_row, not_negative, positive, readable, shaped
 from coaxlike.ops.sampling import draws
@@ -124,6 +124,12 @@ def mppi(
     return _plan(keys[-1], elites, mean, std, bounds, is_broken, greedy)
 
 
+def _finite(x: Array, name: str) -> Array:
+    x = readable(x)
+    require((x > -jnp.inf) & (x < jnp.inf), ValueError, f"{name} must be finite, got {{got}}", x)
+    return x
+
+
 def _time_first(warm_start: ArrayLike) -> jax.Array:
     mean = as_array(warm_start, "warm_start")
     if mean.ndim < 2 or 0 in mean.shape[-2:]:
@@ -131,8 +137,7 @@ def _time_first(warm_start: ArrayLike) -> jax.Array:
             "warm_start must have the shape (..., H, D), for H steps of actions of D numbers, got "
             f"{mean.shape}"
         )
-    x = readable(mean)
-    require(abs(x) < jnp.inf, ValueError, "warm_start must be finite, got {got}", x)
+    _finite(mean, "warm_start")
     return jnp.moveaxis(jax.lax.stop_gradient(as_floats(mean)), -2, 0)
 
 
@@ -146,9 +151,9 @@ def _checked_bounds(low: ArrayLike, high: ArrayLike, mean: jax.Array) -> jax.Arr
                 f"{name} must be a single number or have the shape {mean.shape[-1:]} of an action, "
                 f"got {bound.shape}"
             )
-        bounds.append(x := readable(bound))
-        require(abs(x) < jnp.inf, ValueError, f"{name} must be finite, got {{got}}", x)
-    require(bounds[0] <= bounds[1], ValueError, "high must not be below low, got {got}", bounds[1])
+        bounds.append(_finite(bound, name))
+    least, most = promoted(*bounds)
+    require(least <= most, ValueError, "high must not be below low, got {got}", most)
     return jnp.stack([jnp.broadcast_to(jnp.asarray(x, mean.dtype), mean.shape) for x in bounds])
 
 
@@ -176,11 +181,12 @@ def _checked_sizes(num_samples: int, num_elites: int, num_proposals: int) -> tup
 
 def _checked_limits(min_std: Scalar, max_std: Scalar, bounds: jax.Array) -> jax.Array:
     """Return the least and the greatest deviation, in the units of the actions."""
-    least, most = readable(not_negative(min_std, "min_std")), readable(positive(max_std, "max_std"))
+    limits = readable(not_negative(min_std, "min_std")), readable(positive(max_std, "max_std"))
+    least, most = promoted(*limits)
     message = "max_std must be finite and at least min_std, got {got}"
     require((least <= most) & (most < jnp.inf), ValueError, message, most)
     half_width = (bounds[1] - bounds[0]) / 2
-    return jnp.stack([jnp.asarray(x, bounds.dtype) * half_width for x in (least, most)])
+    return jnp.stack([jnp.asarray(x, bounds.dtype) * half_width for x in limits])
 
 
 @partial(jax.jit, static_argnums=5)
@@ -225,5 +231,5 @@ def _plan(
         A = jnp.take_along_axis(elites.A[0], chosen[None, ..., None], axis=0)[0]
         A = jnp.clip(A + std[0] * draws.normal(keys[1], A.shape, A.dtype), *bounds[:, 0])
     shifted = jnp.concatenate([mean[1:], bounds[:, :1].mean(axis=0)])
-    plan = Plan(A, *(jnp.moveaxis(x, 0, -2) for x in (shifted, mean, std)), elites.value)
-    return Plan(*(jnp.where(by_row(is_broken, x), jnp.nan, x) for x in plan))
+    fields = A, *(jnp.moveaxis(x, 0, -2) for x in (shifted, mean, std)), elites.value
+    return Plan._make(jnp.where(by_row(is_broken, x), jnp.nan, x) for x in fields)
