@@ -238,6 +238,11 @@ def replay_sequences(parts):
     return steps
 
 
+def scale_by_percentiles(parts):
+    parts.it.update(R := parts.env.step(BOX_BATCH.A).R)
+    return parts.it.normalize(R)
+
+
 def with_goals(seed):
     env = envs.make("BitFlipping-v0", 4, seed=seed, num_bits=3, max_episode_steps=1)
     hindsight = Hindsight(env.dynamics.compute_reward, env.dynamics.compute_terminated)
@@ -358,6 +363,12 @@ CASES = {
         lambda parts: parts.it(parts.env.step(BOX_BATCH.A)),
         "it.gamma",
         dispatches=2,
+    ),
+    "PercentileNormalizer": Case(
+        with_env(lambda env: normalizers.PercentileNormalizer(min_scale=0.01)),
+        scale_by_percentiles,
+        "it.decay",
+        dispatches=3,
     ),
     "SequenceBuffer": Case(
         with_env(lambda env: SequenceBuffer(8, 0, alpha=0.6).allocate(env, extras=BOX_BATCH.Rn)),

@@ -46,6 +46,8 @@ def test_an_example_learns(name, flags, least, mode):
         ("rnd", "--steps 100000", 0.5),  # with no bonus it scores 0
         ("iql", "--steps 4000", -500),  # the dataset has -838
         ("cql", "--steps 3500", -300),  # cloning the dataset gives about -420
+        ("tdmpc", "--steps 5000 --episodes 10 --jax", -700),
+        ("dreamer", "--steps 5000 --episodes 10 --jax", 70),
     ],
 )
 def test_an_example_with_a_loss_or_a_replay_of_its_own_learns(name, flags, least):

@@ -46,6 +46,12 @@ def _mujoco(name: str, gamma: float, reference: str) -> Task:
     return Task(name, "ppo", title, "1,000,000", flags, reference, 7, packages=("mujoco",))
 
 
+def _swingup(example: str, flags: str = "") -> Task:
+    flags = f"--dmc cartpole swingup --steps 50000 --episodes 10{flags}"
+    words = "cartpole-swingup, from states", "100,000 frames"
+    return Task(f"{example}-swingup", example, *words, flags, seeds=1, packages=("dm-control",))
+
+
 _CARTPOLE, _PENDULUM = "CartPole-v1", "Pendulum-v1"
 
 # fmt: off
@@ -94,6 +100,10 @@ TASKS = [
                    "Behaviour cloning", "--clone"),
     Task("cql", "cql", "Pendulum-v1, offline", "5,000 updates"),
     Task("fql", "fql", "Pendulum-v1, offline", "5,000 updates"),
+    Task("tdmpc", "tdmpc", _PENDULUM, "12,000", seeds=3),
+    _swingup("tdmpc", " --num-envs 4"),
+    Task("dreamer", "dreamer", _CARTPOLE, "30,000", seeds=3),
+    _swingup("dreamer"),
     Task("frozen_lake", "coax_style/frozen_lake", "FrozenLake", "300 episodes", seeds=3,
          is_rate=True),
     Task("cartpole_iqn", "coax_style/cartpole_iqn", _CARTPOLE, "Up to 100,000", seeds=3),

@@ -23,6 +23,15 @@ from coaxlike.ops.arrays.hashing import hash_rows as hash_rows
 from coaxlike.ops.arrays.means import masked_mean as masked_mean
 from coaxlike.ops.arrays.recurrence import unroll as unroll
 from coaxlike.ops.general import *  # noqa: F403 (documented under coaxlike.utils)
+from coaxlike.ops.planning.imagination import imagined_returns as imagined_returns
+from coaxlike.ops.planning.imagination import imagined_weights as imagined_weights
+from coaxlike.ops.planning.latents import balanced_kl as balanced_kl
+from coaxlike.ops.planning.latents import simnorm as simnorm
+from coaxlike.ops.planning.latents import straight_through_sample as straight_through_sample
+from coaxlike.ops.planning.latents import unimix as unimix
+from coaxlike.ops.planning.mppi import Plan as Plan
+from coaxlike.ops.planning.mppi import mppi as mppi
+from coaxlike.ops.planning.percentiles import percentile_range as percentile_range
 from coaxlike.ops.policies.actions import take_actions as take_actions
 from coaxlike.ops.policies.constraints import constraint_loss as constraint_loss
 from coaxlike.ops.policies.constraints import decoupled_kl as decoupled_kl
@@ -62,6 +71,8 @@ from coaxlike.ops.values.games import zero_sum_returns as zero_sum_returns
 from coaxlike.ops.values.histograms import categorical_projection as categorical_projection
 from coaxlike.ops.values.histograms import hl_gauss as hl_gauss
 from coaxlike.ops.values.histograms import two_hot as two_hot
+from coaxlike.ops.values.histograms import two_hot_loss as two_hot_loss
+from coaxlike.ops.values.histograms import two_hot_mean as two_hot_mean
 from coaxlike.ops.values.off_policy import off_policy_returns as off_policy_returns
 from coaxlike.ops.values.off_policy import retrace as retrace
 from coaxlike.ops.values.off_policy import vtrace as vtrace

@@ -12,6 +12,7 @@ from tests.lowering import cuda_operations
 from tests.test_jax_settings import STRICT, settings
 
 ATOMS = [0, 0.5, 2]
+FEW = {"num_samples": 4, "num_elites": 2, "num_iterations": 1}
 PAIR = ops.signed_hyperbolic, ops.signed_parabolic
 
 
@@ -30,6 +31,11 @@ def formulas(x, Q, A, number):
         ops.td_error(A, x, W=flags),
         ops.categorical_projection(Q, Q, ATOMS),
         ops.two_hot(x, ATOMS),
+        ops.two_hot_mean(Q, ATOMS),
+        ops.two_hot_loss(x, Q, ATOMS, W=A),
+        ops.unimix(Q, number),
+        ops.simnorm(Q, 3),
+        ops.balanced_kl(Q[..., None, :], Q[..., None, ::-1], balance=number, free_nats=0, W=A),
         ops.hl_gauss(x, ATOMS, number),
         ops.quantile_loss(Q, Q[..., 1:], delta=number, W=x),
         ops.expectile_loss(A, x, number),
@@ -63,6 +69,11 @@ def over_the_batch(x, Q, A, number):
         ops.obgd(Q, x, kappa=number, W=A),
         ops.info_nce_loss(Q, Q, number, W=A),
         ops.flow_matching_loss(key, lambda X, t: X * t, Q, W=A),
+        ops.straight_through_sample(key, Q),
+        ops.imagined_weights(x, number, root_terminated=A[0]),
+        ops.imagined_returns(x, x, x, number, number),
+        ops.percentile_range(Q, number, where=Q != 0),
+        *ops.mppi(key, lambda X: X.sum((0, -1)), Q, 0, number, **FEW),
         ops.random_shift(key, ops.symlog(Q), 1),
     ]
 

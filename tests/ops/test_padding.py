@@ -29,6 +29,8 @@ def losses(x, y, W):
             ops.expectile_loss(Y, X, [0.2, 0.7], W=W),
             ops.constraint_loss(X, [1, 2], 0.5, W=W),
             ops.conservative_penalty(Y, x, logP=Y, W=W),
+            ops.two_hot_loss(y, Y, [0, 2, 4], W=W),
+            ops.balanced_kl(X[:, None], -X[:, None], free_nats=0, W=W),
             ops.flow_matching_loss(jax.random.key(0), lambda Z, t: Z * X, X, W=W),
         ]
     )

@@ -1,0 +1,1 @@
+"""Formulas for agents that plan or imagine with a model."""
