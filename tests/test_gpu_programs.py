@@ -39,6 +39,7 @@ LIMITS = {
     "alphazero": (8_500, 5),
     "crossq": (11_000, 5),
     "dqn": (3_500, 1),
+    "dreamer": (13_000, 4),
     "droq": (16_000, 4),
     "muzero": (7_500, 5),
     "playground": (25_000, 10),
@@ -46,6 +47,7 @@ LIMITS = {
     "r2d2": (7_500, 10),
     "recurrent_ppo": (5_500, 10),
     "td3": (9_000, 4),
+    "tdmpc": (17_000, 5),
     "transformer_ppo": (5_500, 5),
 }
 

@@ -26,11 +26,11 @@ def scaled(latent):
 
 
 def decoded(logits):
-    return ops.signed_parabolic(jax.nn.softmax(logits) @ ATOMS)
+    return ops.signed_parabolic(ops.two_hot_mean(jax.nn.softmax(logits), ATOMS))
 
 
 def two_hot_loss(logits, target, W):
-    return ops.softmax_cross_entropy(logits, ops.two_hot(ops.signed_hyperbolic(target), ATOMS), W)
+    return ops.two_hot_loss(ops.signed_hyperbolic(target), logits, ATOMS, W=W)
 
 
 def represent(nets, S):

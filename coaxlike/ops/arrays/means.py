@@ -96,3 +96,8 @@ def greedy_weights(values: ArrayLike) -> jax.Array:
 def weighted_mean(W: Array, values: Array | float) -> jax.Array:
     """Return the mean of ``W * values``, in which a row of weight zero may hold anything."""
     return masked_sum(W, values) / W.shape[0]
+
+
+def masked_cross_entropy(logits: jax.Array, probas: jax.Array) -> jax.Array:
+    """Return the cross-entropy along the last axis. A logit of probability 0 may be ``-inf``."""
+    return masked_sum(probas, -jax.nn.log_softmax(logits)) + 0.0  # the sum makes -0.0 into 0.0

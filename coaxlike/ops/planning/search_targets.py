@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from coaxlike.ops.arrays.arguments import as_array, as_count, as_floats
-from coaxlike.ops.arrays.means import masked_sum
+from coaxlike.ops.arrays.means import masked_cross_entropy
 from coaxlike.ops.arrays.rows import alike, row_losses, shaped, zero_rows
 from coaxlike.ops.values.games import player_signs
 from coaxlike.ops.values.returns import n_step_returns
@@ -35,11 +35,7 @@ def softmax_cross_entropy(
     logits, probas = alike(logits=logits, probas=probas)
     if not logits.ndim:
         raise ValueError("logits must have the shape (..., n), got a single value")
-    return row_losses(_cross_entropy, [logits], [probas], W, logits.shape[:-1])
-
-
-def _cross_entropy(logits: jax.Array, probas: jax.Array) -> jax.Array:
-    return masked_sum(probas, -jax.nn.log_softmax(logits)) + 0.0  # the sum makes -0.0 into 0.0
+    return row_losses(masked_cross_entropy, [logits], [probas], W, logits.shape[:-1])
 
 
 class UnrolledTargets(NamedTuple):
