@@ -17,8 +17,8 @@ from coaxlike.proba_dists import SquashedNormalDist
 from coaxlike.regularizers import Temperature
 from coaxlike.reward_tracing import NStep
 
-WARM_UP, UPDATES, BATCH_SIZE, TAU, REWARD_SCALE = 500, 3, 128, 0.02, 0.1
-RESETS = 2_000, 6_000  # the steps at which the networks start again, with the replay kept
+UPDATES, BATCH_SIZE, TAU, REWARD_SCALE = 3, 128, 0.03, 0.1
+CAPACITY = 15_000  # small networks learn faster from recent steps alone
 
 
 class Block(nnx.Module):
@@ -31,7 +31,7 @@ class Block(nnx.Module):
         return X + self.contract(nnx.relu(self.expand(self.norm(X))))
 
 
-def simba(inputs, width, blocks, outputs, rngs):
+def simba(inputs, width, outputs, rngs, blocks=2):
     return nnx.Sequential(
         nnx.Linear(inputs, width, rngs=rngs),
         *(Block(width, rngs) for _ in range(blocks)),
@@ -40,12 +40,12 @@ def simba(inputs, width, blocks, outputs, rngs):
     )
 
 
-def make(env, seed, num_steps, learning_rate=1e-3, gamma=0.98, width=64, blocks=2):
+def make(env, seed, num_steps, learning_rate=2e-3, gamma=0.98, actor_width=32, critic_width=48):
     [observations], [actions] = env.observation_space.shape, env.action_space.shape
 
     class Actor(nnx.Module):
         def __init__(self, rngs):
-            self.layers = simba(observations, width, 1, 2 * actions, rngs)
+            self.layers = simba(observations, actor_width, 2 * actions, rngs)
 
         def __call__(self, S):
             mu, logvar = jnp.split(self.layers(S), 2, axis=1)
@@ -53,7 +53,7 @@ def make(env, seed, num_steps, learning_rate=1e-3, gamma=0.98, width=64, blocks=
 
     class Critic(nnx.Module):
         def __init__(self, rngs):
-            self.layers = simba(observations + actions, width, blocks, 1, rngs)
+            self.layers = simba(observations + actions, critic_width, 1, rngs)
 
         def __call__(self, S, A):
             return self.layers(jnp.hstack([S, A])).ravel()
@@ -66,10 +66,12 @@ def make(env, seed, num_steps, learning_rate=1e-3, gamma=0.98, width=64, blocks=
     pi = coaxlike.Policy(Actor, normalizer, proba_dist=dist, random_seed=seed)
     q = coaxlike.Q(Critic, normalizer, random_seed=pi.rng)
     q_targ = q.copy()
-    alpha = Temperature(pi, initial=0.01, target_entropy=-actions / 2)
+    alpha = Temperature(pi, initial=0.1, target_entropy=-actions / 2)
     fixed = {"pi": pi, "q_targ": q_targ, "alpha": alpha}
     return coaxlike.Agent(
         env=env,
+        warm_up=num_steps // 20,
+        reset_step=num_steps // 10,  # the networks start again, and the replay is kept
         normalizer=normalizer,
         pi=pi,
         q=q,
@@ -77,7 +79,7 @@ def make(env, seed, num_steps, learning_rate=1e-3, gamma=0.98, width=64, blocks=
         actor=SoftPG(pi, [q], adamw(num_steps), temperature=alpha, train_temperature=True),
         critic=Learner(critic_loss, {"q": q}, adamw(UPDATES * num_steps), fixed=fixed),
         tracer=NStep(n=1, gamma=gamma).allocate(env),
-        buffer=SimpleReplayBuffer(100_000, random_seed=seed).allocate(env),
+        buffer=SimpleReplayBuffer(CAPACITY, random_seed=seed).allocate(env),
     )
 
 
@@ -109,8 +111,8 @@ def step(agent, t):
     outcome = agent.env.step(A)
     batch, valid = agent.tracer.step(S, A, logP, outcome)
     agent.buffer.add(batch, where=valid)
-    agent.when(jnp.isin(t, jnp.array(RESETS)), plasticity.reset)
-    return agent, (outcome, agent.when(t >= WARM_UP, learn))
+    agent.when(t == agent.reset_step, plasticity.reset)
+    return agent, (outcome, agent.when(t >= agent.warm_up, learn))
 
 
 def main(argv=None):
