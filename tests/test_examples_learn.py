@@ -64,6 +64,13 @@ def test_mpo_learns_and_its_multiplier_holds_the_mean_near_its_limit():
 
 
 @pytest.mark.slow
+def test_simba_learns_after_its_reset():
+    pytest.importorskip("flax")
+    score, result = load_example("simba").main(["--steps", "4000", "--jax"])
+    assert score > -500 and not result.metrics["skipped_updates"].any()
+
+
+@pytest.mark.slow
 def test_the_flow_policy_learns_and_plays_from_its_exported_file(tmp_path):
     path = tmp_path / "policy.jax"
     score, result = load_example("fql").main(["--steps", "3000", "--export", str(path)])
