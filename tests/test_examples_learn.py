@@ -107,7 +107,7 @@ def test_an_offline_example_records_the_dataset_of_iql(name):
 def test_a_team_learns(name, steps):
     pytest.importorskip("jaxmarl")
     score, result = load_example(name).main(["--steps", steps])
-    assert score > -23 and not result.metrics["skipped_updates"].any()  # random play gets -27
+    assert score > -23 and not result.metrics["skipped_updates"].any()  # random play gets -28
 
 
 @pytest.mark.slow
