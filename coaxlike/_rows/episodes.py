@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from coaxlike._base.checks import check_fits_jax
+from coaxlike._base.transitions import NO_LOGP
 from coaxlike._rows.tables import host_table
 from coaxlike._rows.timeline import (
     AGE_SHIFT,
@@ -53,7 +54,7 @@ def as_timeline(episodes: Episodes, capacity: int, num_envs: int, on_host: bool)
         ages = steps - np.maximum.accumulate(np.where(starts, steps, 0))
         is_cut = (steps == steps[-1]) & ~ends[run]
         marks = marks_of(ages, terminated[run], truncated[run] | is_cut)
-        real = np.zeros(len(run), np.float32), R[run].astype(np.float32)
+        real = np.full(len(run), NO_LOGP, np.float32), R[run].astype(np.float32)
         own_places = (places[run] - first).astype(np.int32)
         records = Record(*real, own_places, marks.astype(np.int32)).packed()
         heads["record"][env] = records[-1]

@@ -76,4 +76,4 @@ def record(
 def _step(policy: Any, env: VectorEnv, buffer: SequenceBuffer, greedy: bool) -> None:
     S, starts = env.observation, env.starts if has_memory(policy) else None
     A = actions_of(policy, normalized(policy, S), starts, greedy)
-    buffer.add(S, A, env.step(A))
+    buffer.add(S, A, env.step(A) if buffer._agent_space is None else env.step_by_agent(A))

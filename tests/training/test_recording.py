@@ -12,6 +12,7 @@ from coaxlike.errors import TraceError
 from coaxlike.experience_replay import SequenceBuffer
 from coaxlike.training import record
 from tests.counting import count_dispatches
+from tests.envs.teams.games import Relay
 
 
 class Walk(envs.Dynamics):
@@ -117,3 +118,11 @@ def test_bad_arguments_change_nothing():
         with pytest.raises(error, match=message):
             record(*arguments)
     assert buffer.size == 0 and env.observation.tolist() == [1, 1]
+
+
+def test_a_buffer_for_the_agents_of_a_team_gets_the_steps_of_each():
+    env = envs.make(Relay(lives=(2, 99), limit=4), seed=0)
+    agents = envs.each_agent(env)
+    buffer = SequenceBuffer(16, random_seed=0).allocate(agents)
+    record(cl.RandomPolicy(agents, random_seed=0), env, buffer, 4)
+    assert buffer.episode_returns().tolist() == [2, 4]
