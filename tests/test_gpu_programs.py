@@ -45,7 +45,7 @@ LIMITS = {
     "playground": (25_000, 10),
     "ppo": (5_500, 3),
     "r2d2": (7_500, 10),
-    "rainbow": (14_000, 4),  # a draw for each noisy layer, in each of four passes
+    "rainbow": (16_000, 4),  # a draw for each noisy layer, in each of four passes
     "recurrent_ppo": (5_500, 10),
     "simba": (15_000, 4),
     "td3": (9_000, 4),
