@@ -47,3 +47,7 @@ def test_the_agent_of_a_page_learns(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     returns = run_page(page, monkeypatch).returns
     assert returns.mean() > 100  # acting at random gives about 22
+
+
+def test_no_page_has_the_name_of_one_that_sphinx_writes_over_it():
+    assert not {"genindex", "py-modindex", "search"} & {x.stem for x in ROOT.glob("docs/*.md")}
