@@ -69,4 +69,6 @@ def _living(Q: ArrayLike, alive: ArrayLike | None) -> jax.Array:
     Q = as_floats(as_array(Q, "Q"))
     if not Q.ndim:
         raise ValueError("Q must have a last axis of agents, got a single value")
-    return Q if alive is None else jnp.where(shaped(alive, "alive", Q.shape, "Q") != 0, Q, 0)
+    return (
+        Q if alive is None else jnp.where(shaped(alive, "alive", Q.shape, "Q").astype(bool), Q, 0)
+    )
