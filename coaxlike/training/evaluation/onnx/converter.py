@@ -87,13 +87,15 @@ def _convert(request: Request) -> bytes:
 def _try_out(contents: bytes, request: Request) -> None:
     """Raise unless onnxruntime gets the expected outputs from the model, at two batch sizes."""
     onnxruntime = import_extra("onnxruntime", "onnx")
-    for rows in slice(None), slice(1):
-        try:
-            session = onnxruntime.InferenceSession(contents, providers=["CPUExecutionProvider"])
+    try:
+        session = onnxruntime.InferenceSession(contents, providers=["CPUExecutionProvider"])
+        trials = []
+        for rows in slice(None), slice(1):
             given = {name: x if name == "key" else x[rows] for name, x in request.inputs.items()}
-            results = session.run(list(request.outputs), given)
-        except Exception as error:  # its errors have no base class of their own
-            raise ValueError(f"onnxruntime cannot run what jax2onnx made: {error}") from error
+            trials.append((rows, session.run(list(request.outputs), given)))
+    except Exception as error:  # its errors have no base class of their own
+        raise ValueError(f"onnxruntime cannot run what jax2onnx made: {error}") from error
+    for rows, results in trials:
         for (name, expected), got in zip(request.outputs.items(), results, strict=True):
             _compare(name, got, expected[rows])
 
