@@ -2,6 +2,7 @@
 
 import importlib.util
 import inspect
+from functools import partial
 from unittest import mock
 
 import jax
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import coaxlike
 from coaxlike import _compat, ops
 from coaxlike.core import tuning
 from coaxlike.core.graph import leaves_of, walk
@@ -161,8 +163,16 @@ def test_a_fixed_number_of_rounds_resolves_a_shuffle(size):
     for i, j in enumerate(picks):
         expected[i], expected[j] = expected[j], expected[i]
     with accelerator_forms() as taken:
-        found = jax.jit(lambda x: sampling._swap_at_once(x))(picks)
+        found = jax.jit(lambda x: sampling._swap_at_once.__wrapped__(x))(picks)
     assert taken == ["_follow_in_rounds"] and found.tolist() == expected
+
+
+@pytest.mark.parametrize("population", [64, 70, 2**31 - 1])
+def test_undoing_the_swaps_samples_the_same_rows(population):
+    def sample(key):
+        return sampling.sample_indices.__wrapped__(key, population, 64)
+
+    assert_same_in_both_forms(sample, "_undo_swaps", jax.random.split(KEY, 20))
 
 
 def test_the_rounds_follow_a_chain_of_128_links():
@@ -203,18 +213,35 @@ def test_quantiles_that_are_always_sorted_change_nothing():
     assert_same_in_both_forms(lambda w: mix(values, w), "_mixture_quantiles", weights)
 
 
-def test_both_forms_of_the_guard_skip_the_same_steps():
+@pytest.mark.parametrize("size", [1, 3, 40_001, 300_000])
+def test_both_forms_of_the_guard_skip_the_same_steps(size):
     def update(gradient):
-        old = guard.Weights({"w": jnp.ones(2)}, jnp.zeros(()), {})
-        new = guard.Weights({"w": old.params["w"] - gradient}, gradient**2, {})
-        weights, skipped = guard.guarded("Learner", old, lambda: new, abs(gradient), False)
-        return weights.params["w"][0], skipped
+        grads = jnp.zeros(size).at[-1].set(gradient)
+        old = guard.Weights({"w": jnp.ones(size)}, jnp.zeros(size), {})
+        new = guard.Weights({"w": old.params["w"] - grads}, grads**2, {})
+        weights, skipped = guard.guarded("Learner", old, new, grads, None)
+        return weights.params["w"][-1], skipped
 
     gradients = np.float32([1, 2**40, 1e30, np.inf, np.nan])  # the third overflows when squared
     on_cpu = jax.lax.map(update, gradients)
     with accelerator_forms() as taken:
         found = jax.lax.map(lambda x: update(x), gradients)
-    assert taken == ["check_in_full"]
+    assert taken == ["_any_by_rows"]
     for weights, skipped in on_cpu, found:
         assert weights.tolist() == [0, -(2**40), 1, 1, 1]
         assert skipped.tolist() == [False, False, True, True, True]
+
+
+def test_an_unrolled_rollout_gives_the_same_steps():
+    env = coaxlike.envs.make("CartPole-v1", num_envs=3, seed=0)
+    agent = coaxlike.Agent(env=env, pi=coaxlike.RandomPolicy(env, random_seed=0))
+
+    def rollout(agent):
+        outcome = agent.repeat(lambda x: x.env.step(x.pi.act(x.env.observation)[0]), 32)
+        return outcome, agent.env.observation
+
+    on_cpu = jax.jit(rollout)(agent)
+    with accelerator_forms() as taken:
+        found = jax.jit(lambda agent: rollout(agent))(agent)
+    assert "unrolled" in taken and on_cpu[0].done.any()
+    jax.tree.map(partial(np.testing.assert_allclose, atol=1e-5), found, on_cpu)

@@ -16,6 +16,7 @@ from coaxlike._base.public import stored
 from coaxlike._compat import current_trace, setting
 
 PASSED = np.int32(-(2**31))
+_MOST_CODES = 1024
 NO_TRACE = current_trace()
 _ON_HOST = np.ndarray, np.generic
 _WIDE: dict[Any, type] = {np.dtype(np.int64): np.int32, np.dtype(np.uint64): np.uint32}
@@ -47,6 +48,7 @@ class Check(NamedTuple):
 
     error: type[Exception]
     message: str
+    size: int = 1  # the number of its codes
 
     def about(self, got: float | np.floating) -> Exception:
         return self.error(self.message.replace("{got}", f"{float(got):.7g}"))
@@ -57,8 +59,9 @@ class Check(NamedTuple):
 class CheckResults:
     """The results of the checks made in one trace, as a pytree that the trace can return.
 
-    Each is an int32 code: ``PASSED``, which is the least, or the bits of an offending float32.
-    So the maximum of several codes is a failure if any of them is, even with a NaN.
+    A result is an int32 code: ``PASSED``, which is the least, or the bits of an offending float32.
+    So the maximum of several codes is a failure if any of them is, even with a NaN. A check of few
+    elements has a code for each, since to reduce them would take a kernel for each check.
     """
 
     checks: tuple[Check, ...] = field(default=(), metadata={"static": True})
@@ -74,18 +77,19 @@ class CheckResults:
         return jax.tree.map(lambda x: jnp.full_like(x, PASSED), self)
 
     def worst(self) -> "CheckResults":
-        """Reduce results that are stacked along leading axes, such as steps, to one per check."""
+        """Reduce results that are stacked along leading axes, such as devices, to one set."""
         return jax.tree.map(lambda x: x.max(axis=tuple(range(x.ndim - 1))), self)
 
-    def has_error(self) -> Any:
-        return (self.codes != PASSED).any() if self.checks else False
+    def has_error(self, or_else: Any = False) -> Any:
+        """Return whether a check has failed or a flag is set, which takes one kernel for both."""
+        return ((self.codes != PASSED) | or_else).any() if self.checks else or_else
 
     def error(self) -> Exception | None:
         """Return the error of the first check that has failed. The codes must be concrete."""
-        codes = np.asarray(self.codes).tolist() if self.checks else []
-        for check, bits in zip(self.checks, codes, strict=True):
-            if bits != -(2**31):
-                return check.about(np.int32(bits).view(np.float32))
+        codes = np.asarray(self.codes) if self.checks else np.zeros(0, np.int32)
+        for i in (codes != PASSED).nonzero()[0]:
+            check = [check for check in self.checks for _ in range(check.size)][i]
+            return check.about(codes[i].view(np.float32))
         return None
 
     def enforce(self) -> None:
@@ -133,11 +137,12 @@ def require(ok: ArrayLike, error: type[Exception], message: str, got: ArrayLike 
         if np.count_nonzero(ok) < ok.size:  # faster than all()
             offending = np.broadcast_to(np.asarray(got), ok.shape)[~ok][0]
             raise Check(error, message).about(offending)
-    elif on_failure() is not Failure.IGNORED:
+    elif on_failure() is not Failure.IGNORED and ok.size:
         got = jax.lax.stop_gradient(jnp.asarray(got, jnp.float32))
         bits = jnp.maximum(got.view(jnp.int32), PASSED + 1)  # those of -0.0 would pass
-        code = jnp.where(ok, PASSED, bits).max(initial=PASSED)
-        _local.collecting[2].extend(CheckResults((Check(error, message),), code[None]))
+        codes = jnp.where(ok, PASSED, bits).ravel()
+        codes = codes if codes.size <= _MOST_CODES else codes.max(keepdims=True)
+        _local.collecting[2].extend(CheckResults((Check(error, message, codes.size),), codes))
 
 
 def check_fits_jax(tree: object) -> None:

@@ -1,11 +1,12 @@
 """Replaces or drops single operations in the program that a function traces to."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax.extend.core import JaxprEqn, jaxpr_as_fun
+from jax.extend.core import JaxprEqn, jaxpr_as_fun, subjaxprs
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from coaxlike._base.statics import are_same
@@ -47,6 +48,14 @@ def without_dead_code(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
         return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
 
     return call
+
+
+def size_of(closed: Any) -> float:
+    """Return the number of operations in a jaxpr, with its inner ones. With a loop, infinity."""
+    jaxpr = getattr(closed, "jaxpr", closed)
+    if any(eqn.primitive.name in ("scan", "while") for eqn in jaxpr.eqns):
+        return math.inf
+    return len(jaxpr.eqns) + sum(map(size_of, subjaxprs(jaxpr)))
 
 
 def _rewrite(closed: Any, rule: Rule, done: dict[int, Any]) -> Any:

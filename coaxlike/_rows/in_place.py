@@ -37,11 +37,14 @@ def read_before_write(
 ) -> tuple[jax.Array, list[jax.Array]]:
     """Return the counts, and some rows of each array. A write that uses the counts comes later."""
 
-    def read(value: Any) -> Any:
-        return jnp.maximum(value[0], 0), [rows_at(array, index) for array in arrays]
+    def read(counts: jax.Array) -> Any:
+        return counts, [rows_at(array, index) for array in arrays]
 
-    blank = [jnp.zeros_like(array, shape=(len(index), *array.shape[1:])) for array in arrays]
-    return as_one_operation(read, (counts, blank))
+    def in_order(counts: jax.Array) -> Any:
+        blank = [jnp.zeros_like(array, shape=(len(index), *array.shape[1:])) for array in arrays]
+        return as_one_operation(lambda x: read(jnp.maximum(x[0], 0)), (counts, blank))
+
+    return jax.lax.platform_dependent(counts, cpu=in_order, default=read)
 
 
 @read_before_write.defjvp

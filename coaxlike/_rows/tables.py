@@ -80,10 +80,7 @@ class Table:
             return self
         arrays = []
         for array, group in zip(self.arrays, _grouped(self.schema, leaves), strict=True):
-            beyond = len(array) + np.arange(len(slots), dtype=np.int32)
-            target = array.at[slots if where is None else jnp.where(where, slots, beyond)]
-            values = _side_by_side(jnp, group, 1)
-            arrays.append(target.set(values, **_DISTINCT_OR_DROPPED))
+            arrays.append(_put_on_device(array, slots, _side_by_side(jnp, group, 1), where))
         return Table(self.schema, arrays)
 
     def takes_as_one_row(self, leaves: list[Any], structure: PyTreeDef) -> bool:
@@ -212,6 +209,18 @@ def _leaf(arrays: list[Any], column: Column) -> Array:
         return np.array(array.tolist(), column.dtype) if array.dtype == object else array
     part = array[..., column.start : column.start + math.prod(column.shape)]
     return part.reshape(*array.shape[:-1], *column.shape[1:])
+
+
+def _put_on_device(array: jax.Array, slots: Array, rows: Array, where: Array | None) -> jax.Array:
+    if len(slots) == 1 and where is not None:  # one kernel, where a scatter that drops takes three
+        old = jax.lax.dynamic_index_in_dim(array, slots[0], allow_negative_indices=False)
+        rows = jnp.where(where[0], rows, old)
+        return jax.lax.dynamic_update_index_in_dim(
+            array, rows, slots[0], 0, allow_negative_indices=False
+        )
+    beyond = len(array) + np.arange(len(slots), dtype=np.int32)
+    target = array.at[slots if where is None else jnp.where(where, slots, beyond)]
+    return target.set(rows, **_DISTINCT_OR_DROPPED)
 
 
 def _put_on_host(arrays: list[Any], slots: Any, leaves: list[Any], where: Any) -> None:

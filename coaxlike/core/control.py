@@ -8,10 +8,14 @@ import jax.numpy as jnp
 
 from coaxlike._base.checks import collect_checks, on_failure
 from coaxlike._base.per_env import carried_shape
+from coaxlike._compat.rewriting import size_of
 from coaxlike.core.component import Component
 from coaxlike.core.graph import Changes, leaves_of, run_on_copies, slots_of, walk, write_back
 from coaxlike.core.programs import Constants
 from coaxlike.typing import PyTree
+
+# A larger function would gain little from being unrolled, and take long to compile.
+_UNROLLED, _MOST_OPERATIONS = 8, 400
 
 
 class _Effect:
@@ -35,6 +39,7 @@ class _Effect:
         self.result, changes, self.check_results = jax.eval_shape(
             run, [*self._values.values()], *args
         )
+        self._args = args
         self.before = {name: self._values[name] for name in changes}
         for i, name in changes:
             self.nodes[i]._guard(name)
@@ -47,6 +52,12 @@ class _Effect:
                 shape = carried_shape(f"{type(self.nodes[i]).__name__}.{name}", old, new)
                 self.before[i, name] = old + jnp.zeros_like(new, shape=shape)
                 self._widened.append((i, name))
+
+    @property
+    def is_small(self) -> bool:
+        """Whether the function has few operations, and no loop or call to the host among them."""
+        traced = self._run.trace([*self._values.values()], *self._args)
+        return not traced.jaxpr.effects and size_of(traced.jaxpr) <= _MOST_OPERATIONS
 
     def __call__(self, changed: Changes, *args: Any) -> Any:
         result, changes, check_results = self._run([*{**self._values, **changed}.values()], *args)
@@ -84,11 +95,24 @@ def run_loop(root: Component, function: Callable[..., Any], xs: PyTree, length: 
     first = jax.tree.map(lambda x: jnp.asarray(x)[0], args)
     effect = _Effect(root, function, "Agent.repeat or Agent.for_each", *first)
 
-    def step(changed: Changes, args: Any) -> Any:
-        result, changed, check_results = effect(changed, *args)
-        return changed, (result, check_results)
+    def step(carry: Any, args: Any) -> Any:
+        result, changed, check_results = effect(carry[0], *args)
+        return (changed, jax.tree.map(jnp.maximum, carry[1], check_results)), result
 
-    changed, (results, check_results) = jax.lax.scan(step, effect.before, args, length)
-    check_results.worst().enforce()
+    def loop(unroll: int = 1) -> Any:
+        start = effect.before, effect.check_results.passed()
+        return jax.lax.scan(step, start, args, length, unroll=unroll)
+
+    def unrolled() -> Any:
+        return loop(_UNROLLED)
+
+    # On an accelerator, a round of a rollout spends half its kernels on storing its results and
+    # on counting. Rounds that are unrolled share those.
+    if length >= 2 * _UNROLLED and length % _UNROLLED == 0 and effect.is_small:
+        final, results = jax.lax.platform_dependent(cpu=loop, default=unrolled)
+    else:
+        final, results = loop()
+    changed, check_results = final
+    check_results.enforce()
     write_back(effect.nodes, changed)
     return results

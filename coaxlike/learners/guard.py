@@ -1,6 +1,5 @@
 """Keeps a step that is not finite from being taken."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -8,16 +7,12 @@ import jax.numpy as jnp
 
 from coaxlike._base.checks import Failure, is_traced, on_failure, require
 from coaxlike.errors import NonFiniteError
-from coaxlike.ops.trees.diagnostics import ordinary_limit, stays_finite
+from coaxlike.ops.trees.diagnostics import max_and_norm, stays_finite
 from coaxlike.typing import PyTree
 
 # Each skipped update raises a learner's skip level by 9, and each other update lowers it by 1. So
 # it reaches its limit after ten skips in a row, or soon if more than one in ten are skipped.
 _RISE, SKIP_LIMIT = 9, 90
-
-
-class NeedsFullCheck(Exception):
-    """The quick check of a step could not tell that its results are finite."""
 
 
 class Weights(NamedTuple):
@@ -29,49 +24,25 @@ class Weights(NamedTuple):
 
 
 def guarded(
-    who: str, old: Weights, step: Callable[[], Weights], largest: jax.Array, quick: bool
+    who: str, old: Weights, new: Weights, grads: PyTree, loss: jax.Array | None
 ) -> tuple[Weights, jax.Array | None]:
-    """Take a step, and return its result. Where no error can be raised, skip a bad step.
-
-    Args:
-        largest: The gradient's largest magnitude, or the loss if that is not finite.
-        quick: Whether to raise :class:`NeedsFullCheck` if the quick check fails. The caller then
-            tries again, which keeps the full check out of the program that nearly always runs.
+    """Return the result of a step. Where no error can be raised, skip a bad step.
 
     Returns:
         The new values, and whether the step was skipped, or ``None`` if a bad one raises.
     """
-
-    def passes_quick_check(new: Weights) -> jax.Array:
-        # The full check adds 15% to a small network's step. A gradient of ordinary size overflows
-        # nothing, and a learning rate that is not finite shows in any one leaf.
-        is_ordinary = largest < ordinary_limit(old)
-        is_ordinary &= stays_finite(_smallest(old.params), _smallest(new.params))
-        return is_ordinary & stays_finite(old.function_state, new.function_state)
-
-    new = step()
-    if quick:
-        require(passes_quick_check(new), NeedsFullCheck, "")
-        return new, None
-    if on_failure() is Failure.RAISED or not is_traced(largest, new):
+    ok = stays_finite(old, new, given=(grads, loss))
+    if on_failure() is Failure.RAISED or not is_traced(ok):
         message = (
             f"{who} met a gradient or a loss of {{got}}, which is not finite or gives weights or "
             "a state that are not, and has changed nothing. Look for NaN and huge numbers in the "
             "batch, the networks and the learning rate."
         )
-        require(_passes_full_check(old, new, largest), NonFiniteError, message, largest)
+        largest, _ = max_and_norm(grads)
+        if loss is not None:
+            largest = jnp.where(jnp.isfinite(loss), largest, loss.astype(largest.dtype))
+        require(ok, NonFiniteError, message, largest)
         return new, None
-    passed = passes_quick_check(new)
-
-    def check_if_need_be() -> jax.Array:
-        return jax.lax.cond(
-            passed, lambda: passed, lambda: passed | _passes_full_check(old, step(), largest)
-        )
-
-    def check_in_full() -> jax.Array:
-        return passed | _passes_full_check(old, new, largest)
-
-    ok = jax.lax.platform_dependent(cpu=check_if_need_be, default=check_in_full)
     return jax.tree.map(lambda x, y: jnp.where(ok, x, y), new, old), ~ok
 
 
@@ -87,12 +58,3 @@ def keeps_skipping(who: str) -> str:
         f"{who} keeps skipping its updates, because a gradient or a loss is not finite. Look for "
         "NaN and huge numbers in the batches, the networks and the learning rate."
     )
-
-
-@jax.jit  # so that it is traced once, for both platforms
-def _passes_full_check(old: Weights, new: Weights, largest: jax.Array) -> jax.Array:
-    return jnp.isfinite(largest) & jnp.stack([*map(stays_finite, old, new)]).all()
-
-
-def _smallest(tree: PyTree) -> jax.Array | None:
-    return min(jax.tree.leaves(tree), key=jnp.size, default=None)

@@ -52,7 +52,6 @@ class JointUpdate(NamedTuple):
     """What the halves of an update share beyond their arguments, when they are traced together."""
 
     learner: object
-    quick: bool  # as guard.guarded takes it
     passes: list[Gradients]  # each gradient that the first half has computed
 
     @property
@@ -98,18 +97,15 @@ class BaseLearner(Seeded):
         if not (self._is_compiled(self.grads_and_metrics) and self._is_compiled(self.apply_grads)):
             return self._step(data, wanted)
         if not is_eager():
-            with self._jointly(quick=False):
+            with self._jointly():
                 return self._step(data, wanted)
-        try:
-            stacked, rows = self._dispatch_step(data, wanted, True)
-        except guard.NeedsFullCheck:
-            stacked, rows = self._dispatch_step(data, wanted, False)
+        stacked, rows = self._dispatch_step(data, wanted)
         [(names, values)] = stacked.items()
         return dict(zip(names, np.asarray(values), strict=True)), rows
 
-    @compiled(static=["wanted", "quick"])
-    def _dispatch_step(self, data: tuple, wanted: tuple[str, ...], quick: bool) -> Results:
-        with self._jointly(quick):
+    @compiled(static=["wanted"])
+    def _dispatch_step(self, data: tuple, wanted: tuple[str, ...]) -> Results:
+        with self._jointly():
             metrics, rows = self._step(data, wanted)
         # Each array that leaves an eager call takes time, so the metrics leave as one.
         dtype = jnp.result_type(metrics.get(self._label("grads_max"), float))
@@ -159,26 +155,18 @@ class BaseLearner(Seeded):
         ``grads`` is a tree like the weights, and ``function_state`` is the new state.
         """
         found = self._joint.only_pass
-        self._apply(grads, function_state, found.loss if found else None, self._joint.quick)
+        self._apply(grads, function_state, found.loss if found else None)
 
-    def _apply(
-        self, grads: Params, state: Params, loss: optimizers.Loss | None, quick: bool
-    ) -> None:
+    def _apply(self, grads: Params, state: Params, loss: optimizers.Loss | None) -> None:
         """Take the optimiser's step, if the loss, the gradient and the results are finite."""
         f = self._trained
         check_same_shapes("grads", f.params, grads)
         check_same_shapes("function_state", f.function_state, state)
         old = guard.Weights(f.params, self.optimizer_state, f.function_state)
-        largest, _ = max_and_norm(grads)
-        if loss is not None:
-            largest = jnp.where(jnp.isfinite(loss[0]), largest, loss[0].astype(largest.dtype))
-
-        def step() -> guard.Weights:
-            moves, optimizer_state = optimizers.updates(self.optimizer, *old[:2], grads, loss)
-            new = guard.Weights(optax.apply_updates(old.params, moves), optimizer_state, state)
-            return jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), new, old)
-
-        new, skipped = guard.guarded(self._prefix, old, step, largest, quick)
+        moves, optimizer_state = optimizers.updates(self.optimizer, *old[:2], grads, loss)
+        new = guard.Weights(optax.apply_updates(old.params, moves), optimizer_state, state)
+        new = jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), new, old)
+        new, skipped = guard.guarded(self._prefix, old, new, grads, loss[0] if loss else None)
         f.params, self.optimizer_state, f.function_state = new
         if skipped is not None:
             self.skipped_updates += skipped.astype(jnp.int32)
@@ -209,8 +197,8 @@ class BaseLearner(Seeded):
         return getattr(method, "__self__", None) is self and method.__func__ in recipes
 
     @contextmanager
-    def _jointly(self, quick: bool) -> Iterator[None]:
-        token = _joint_update.set(JointUpdate(self, quick, []))
+    def _jointly(self) -> Iterator[None]:
+        token = _joint_update.set(JointUpdate(self, []))
         try:
             yield
         finally:
@@ -220,7 +208,7 @@ class BaseLearner(Seeded):
     def _joint(self) -> JointUpdate:
         """The update that is being traced. A half that runs alone gets an empty one."""
         joint = _joint_update.get()
-        return joint if joint and joint.learner is self else JointUpdate(self, False, [])
+        return joint if joint and joint.learner is self else JointUpdate(self, [])
 
     @property
     def _prefix(self) -> str:

@@ -137,6 +137,12 @@ class CategoricalDist(LogitsDistribution, builtin=True):
     def preprocess_variate(self, rng: Key | None, X: ArrayLike) -> jax.Array:
         return DefaultPreprocessor(self.space)(rng, X)
 
+    def _draw_from(self, dist_params: PyTree, U: jax.Array) -> tuple[jax.Array, jax.Array]:
+        winners = self._perturb(dist_params, U)[0].argmax(axis=-1, keepdims=True)
+        # Unlike a masked sum, this needs no kernel of its own.
+        logP = jnp.take_along_axis(self._log_probas(dist_params), winners, -1, mode="clip")
+        return self._start + winners[..., 0], logP[..., 0]
+
     def _harden_from(self, X: ArrayLike, U: jax.Array) -> jax.Array:
         return self._random_winner(self._variates(X), U)
 

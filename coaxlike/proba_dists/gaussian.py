@@ -89,7 +89,8 @@ class GaussianDistribution(Distribution):
 
     def _sample_from(self, dist_params: PyTree, U: jax.Array) -> tuple[jax.Array, jax.Array]:
         mu, logvar = self._moments(dist_params)
-        z = math.sqrt(2) * jax.lax.erf_inv(2 * U - 1).reshape(mu.shape)
+        # XLA would repeat erf_inv in each kernel that needs z, but never a division: here, by 1.
+        z = (math.sqrt(2) * jax.lax.erf_inv(2 * U - 1) / jnp.ceil(U)).reshape(mu.shape)
         return mu + z * jnp.exp(logvar / 2), -self._total(jnp.square(z) + logvar + _LOG_2PI) / 2
 
     def _rank_of(self, are_variates: bool) -> int:

@@ -22,7 +22,7 @@ from coaxlike.learners.updates import BaseLearner, Gradients
 from coaxlike.ops.arrays.arguments import checked_number
 from coaxlike.ops.arrays.means import weighted_mean
 from coaxlike.ops.policies.actions import share_of_largest_entropy
-from coaxlike.ops.sampling import draws
+from coaxlike.ops.sampling.keys import subkeys
 from coaxlike.proba_dists import SquashedNormalDist
 from coaxlike.typing import Batch, Key, Metrics, Params, PyTree, Scalar
 
@@ -96,14 +96,14 @@ class Temperature(BaseLearner):
     ) -> tuple[Params, Params, Metrics]:
         """Return ``(grads, function_state, metrics)``: the first half of :meth:`update`."""
         check_batch(batch := transition_batch)
-        pi, (first, second) = self.pi, draws.split(self._next_key())
+        pi, (first, second) = self.pi, subkeys(self._next_key())
         output, _ = pi._pipeline_for_learners.evaluate(pi.params, pi.function_state, first, batch.S)
         return self._gradients(batch, output, second)[:3]
 
-    def _step_on(self, batch: TransitionBatch, dist_params: PyTree, quick: bool) -> Metrics:
+    def _step_on(self, batch: TransitionBatch, dist_params: PyTree, key: Key) -> Metrics:
         """Take a step from the policy's output, which an actor's update has already computed."""
-        found = self._gradients(batch, dist_params, draws.split(self._next_key())[1])
-        self._apply(found.grads, found.function_state, found.loss, quick)
+        found = self._gradients(batch, dist_params, key)
+        self._apply(found.grads, found.function_state, found.loss)
         return found.metrics
 
     @property

@@ -114,10 +114,14 @@ def compile_chunk(
 
     def advance(values: list[PyTree], so_far: ChunkResult) -> tuple[list[PyTree], ChunkResult]:
         after, totals, check_results = one_step(values, t := so_far.t)
-        has_failed = so_far.failed_step != NO_FAILURE
-        worst = jax.tree.map(partial(jnp.where, has_failed), so_far.check_results, check_results)
-        failed_step = jnp.where(check_results.has_error() & ~has_failed, t, so_far.failed_step)
-        result = ChunkResult(metrics.added(so_far.totals, totals), worst, failed_step, t + 1)
+        failed_step = so_far.failed_step
+        if sweep_axes:  # a member goes on after a failure, so its first one must be kept
+            has_failed = failed_step != NO_FAILURE
+            failed_step = jnp.where(check_results.has_error() & ~has_failed, t, failed_step)
+            keep = partial(jnp.where, has_failed)
+            check_results = jax.tree.map(keep, so_far.check_results, check_results)
+        totals = metrics.added(so_far.totals, totals)
+        result = ChunkResult(totals, check_results, failed_step, t + 1)
         return _widened(graph, after, values), result
 
     def loop(values: list[PyTree], start: jax.Array, stop: jax.Array) -> Any:
@@ -129,9 +133,8 @@ def compile_chunk(
 
         def goes_on(state: Any) -> jax.Array:
             so_far: ChunkResult = state[2]
-            ok = so_far.t < stop  # with traced bounds, any number of steps is the same program
-            if not sweep_axes:
-                ok &= so_far.failed_step == NO_FAILURE
+            is_over = so_far.t >= stop  # with traced bounds, any number of steps is one program
+            ok = ~(is_over if sweep_axes else so_far.check_results.has_error(or_else=is_over))
             if switch.simulators:
                 ok &= (so_far.t == start) | ~switch.must_stop(so_far.t, mesh)
             return ok
@@ -143,6 +146,9 @@ def compile_chunk(
         result = ChunkResult(metrics.no_totals(totals), check_results.passed(), NO_FAILURE, start)
         first = {i: values[i] for i in undone}, values, result
         earlier, values, result = jax.lax.while_loop(goes_on, next_state, first)
+        if not sweep_axes:
+            has_failed = result.check_results.has_error()
+            result = result._replace(failed_step=jnp.where(has_failed, result.t - 1, NO_FAILURE))
         for i, (*_, field) in enumerate(slots_of(graph)):
             if field._per_env and values[i].shape != after[i].shape:  # the step leaves a scalar
                 values[i] = values[i].ravel()[0]

@@ -228,14 +228,14 @@ def test_repeat_is_one_dispatch_even_of_a_fresh_lambda():
     assert three_times(2.0).tolist() == [8, 10, 12]
 
 
-def test_repeat_is_not_unrolled():
+def test_the_program_of_repeat_does_not_grow_with_its_length():
     def size(times):
         def run(agent):
             return agent.repeat(lambda agent: agent.inner.add(1.0), times)
 
         return len(str(jax.make_jaxpr(run)(shared_agent())).splitlines())
 
-    assert size(10) == size(1000)
+    assert size(10) == size(1001) and size(16) == size(1000)  # the last two are unrolled by 8
 
 
 def test_parts_that_are_arrays_are_traced_and_others_are_static():

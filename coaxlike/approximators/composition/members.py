@@ -15,7 +15,7 @@ from coaxlike.approximators.adapters.interface import Call
 from coaxlike.approximators.composition.heads import Head, ValueHead
 from coaxlike.approximators.composition.pipeline import Pipeline
 from coaxlike.approximators.composition.rows import num_rows, per_action, with_rows
-from coaxlike.ops.sampling import draws
+from coaxlike.ops.sampling.keys import subkeys
 from coaxlike.reductions import Reduction
 from coaxlike.typing import Batch, Key, Params, PyTree
 
@@ -54,11 +54,11 @@ class Stack:
     def _apply_all(
         self, params: Params, state: Params, key: Key, call: Call
     ) -> tuple[Batch, Params]:
-        outputs, state = self._apply(params, state, draws.split(key, self.size + 1)[1:], call=call)
+        outputs, state = self._apply(params, state, subkeys(key, self.size + 1)[1:], call=call)
         return _moved(outputs, 0, -1), state  # the inputs expect rows and actions to come first
 
     def _reduce(self, params: Params, state: Params, key: Key, call: Call) -> tuple[Batch, Params]:
-        keys = draws.split(key, self.size + 1)
+        keys = subkeys(key, self.size + 1)
         members, chosen = (params, state, keys[1:]), self._reduction._choose(keys[0], self.size)
         if chosen is None:
             outputs, state = self._apply(*members, call=call)
@@ -75,11 +75,16 @@ class Stack:
     def _apply(
         self, params: Params, state: Params, keys: Key, *, call: Call
     ) -> tuple[Batch, Params]:
-        def apply_one(params: Params, state: Params, key: Key) -> tuple[Batch, Params]:
-            output, state = self._member.network(params, state, key, call)
-            return with_rows(output, num_rows(call.args), self._member.head.shares_rows), state
+        def apply_one(params: Params, state: Params, key: Key, args: Any) -> tuple[Batch, Params]:
+            output, state = self._member.network(params, state, key, call._replace(args=args))
+            return with_rows(output, num_rows(args), self._member.head.shares_rows), state
 
-        return jax.vmap(apply_one)(params, state, keys)
+        # Flat features are repeated for each member, or XLA would transpose the first weights in
+        # each pass. Images are not, since that would make each convolution a grouped one.
+        if any(jnp.ndim(x) != 2 for x in jax.tree.leaves(call.args)):
+            return jax.vmap(apply_one, (0, 0, 0, None))(params, state, keys, call.args)
+        repeated = jax.tree.map(lambda x: jnp.broadcast_to(x, (len(keys), *x.shape)), call.args)
+        return jax.vmap(apply_one)(params, state, keys, repeated)
 
 
 def _moved(tree: PyTree, source: int, destination: int) -> PyTree:

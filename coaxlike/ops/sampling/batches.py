@@ -16,6 +16,7 @@ from coaxlike.ops.sampling import draws
 from coaxlike.typing import Array, ArrayLike, Batch, Key
 
 _DENSE_LIMIT = 128  # up to this many draws, comparing all pairs is cheaper than sorting
+_MOST_UNDONE = 256  # more swaps in one kernel would take long to compile
 
 
 def tree_sample(
@@ -188,9 +189,26 @@ def sample_indices(key: Key, population: int | Array, n: int) -> jax.Array:
         return steps
     population = jnp.asarray(population, jnp.int32)
     picks = steps + uniform_below(key, jnp.maximum(population - steps, 1))
-    return jnp.minimum(_swap_at_once(picks), jnp.maximum(population - 1, 0))
+    on_accelerator = _undo_swaps if n <= _MOST_UNDONE else _swap_at_once
+    indices = jax.lax.platform_dependent(picks, cpu=_swap_at_once, default=on_accelerator)
+    return jnp.minimum(indices, jnp.maximum(population - 1, 0))
 
 
+def _undo_swaps(picks: jax.Array) -> jax.Array:
+    """Return what :func:`_swap_at_once` does, by one kernel with a few operations for each swap."""
+    steps = jnp.arange(len(picks), dtype=jnp.int32)
+
+    def undo(positions: jax.Array, swap: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+        step, pick = swap
+        return jnp.where((positions == pick) & (steps > step), step, positions), None
+
+    # The barriers keep XLA from repeating the draw for each swap, and the swaps for each reader.
+    picks = jax.lax.optimization_barrier(picks)
+    positions, _ = jax.lax.scan(undo, picks, (steps, picks), reverse=True, unroll=True)
+    return jax.lax.optimization_barrier(positions)
+
+
+@jax.jit  # so that it is traced once, for both platforms
 def _swap_at_once(picks: jax.Array) -> jax.Array:
     """Return the start of ``0, 1, ...`` after swapping each ``i`` in turn with ``picks[i]``."""
     steps = jnp.arange(len(picks), dtype=jnp.int32)

@@ -1,6 +1,6 @@
 """Summaries of the magnitudes in a pytree."""
 
-from functools import partial
+from functools import partial, reduce
 
 import chex
 import jax
@@ -11,6 +11,7 @@ from coaxlike.ops.arrays.arguments import as_floats
 from coaxlike.typing import PyTree
 
 _QUARTILES = ("min", "p25", "p50", "p75", "max")
+_LONGEST_ROW = 2**14  # that a GPU reduces with one kernel
 
 
 def _magnitudes(tree: chex.ArrayTree) -> jax.Array:
@@ -22,7 +23,7 @@ def _magnitudes(tree: chex.ArrayTree) -> jax.Array:
 def max_and_norm(tree: chex.ArrayTree) -> tuple[jax.Array, jax.Array]:
     """Return the largest magnitude in a tree and its L2 norm, in at least 32 bits.
 
-    The first is finite if and only if every element is, so it can serve as a guard.
+    The first is finite if and only if every element is.
     """
     magnitudes = _magnitudes(tree)
     largest = jnp.max(magnitudes, initial=0)
@@ -34,25 +35,40 @@ def max_and_norm(tree: chex.ArrayTree) -> tuple[jax.Array, jax.Array]:
     return jnp.where(jnp.isnan(norm), norm, largest), norm
 
 
-def stays_finite(old: chex.ArrayTree, new: chex.ArrayTree) -> jax.Array:
-    """Return whether every finite float is still finite. State may hold an infinity by design."""
-    # The leaves are joined first, so that XLA makes a few kernels and not two for each leaf.
-    ok = jnp.bool_(True)
-    for dtype in dict.fromkeys(y.dtype for y in jax.tree.leaves(new)):
-        if jnp.issubdtype(dtype, jnp.inexact):
-            x, y = (
-                jnp.concatenate([x.ravel() for x in jax.tree.leaves(tree) if x.dtype == dtype])
-                for tree in (old, new)
-            )
-            # A CPU sums floats faster than it reduces bools.
-            ok &= (jnp.isfinite(x) & ~jnp.isfinite(y)).astype(jnp.float32).sum() == 0
-    return ok
+def stays_finite(old: PyTree, new: PyTree, given: PyTree = ()) -> jax.Array:
+    """Return whether all of ``given`` is finite, and every float of ``old`` that was still is.
+
+    An element of ``old`` may be infinite by design, as in some optimisers' states.
+    """
+    pairs = [(None, y) for y in jax.tree.leaves(given)]
+    pairs += zip(jax.tree.leaves(old), jax.tree.leaves(new), strict=True)
+    # A leaf's gradient, weights and moments are read together, so that few flags need reducing.
+    by_shape: dict[tuple[int, ...], jax.Array] = {}
+    for x, y in pairs:
+        if jnp.issubdtype(jnp.result_type(y), jnp.inexact) and jnp.size(y):
+            is_bad = ~jnp.isfinite(y) if x is None else jnp.isfinite(x) & ~jnp.isfinite(y)
+            shape = is_bad.shape
+            by_shape[shape] = by_shape[shape] | is_bad if shape in by_shape else is_bad
+    if not by_shape:
+        return jnp.bool_(True)
+    flags = jnp.concatenate([x.ravel() for x in by_shape.values()])
+    return ~jax.lax.platform_dependent(flags, cpu=_any_by_sum, default=_any_by_rows)
 
 
-def ordinary_limit(tree: chex.ArrayTree) -> float:
-    """Return a magnitude whose square lies well within the range of every float in a tree."""
-    dtypes = (x.dtype for x in jax.tree.leaves(tree) if jnp.issubdtype(x.dtype, jnp.inexact))
-    return min(float(jnp.finfo(dtype).max) for dtype in (np.float32, *dtypes)) ** 0.25
+def _any_by_sum(flags: jax.Array) -> jax.Array:
+    return flags.astype(jnp.float32).sum() > 0  # a CPU sums floats faster than it reduces bools
+
+
+def _any_by_rows(flags: jax.Array) -> jax.Array:
+    """Reduce flags to a short vector, and leave the rest to the kernels that use the result.
+
+    XLA makes one kernel of those that have one shape and read the same vector, such as the updates
+    of all counters. It does not if they only share a scalar.
+    """
+    rows = -(-len(flags) // _LONGEST_ROW)
+    rows = rows if 2 <= rows <= 16 else 2
+    by_row = jnp.pad(flags, (0, -len(flags) % rows)).reshape(rows, -1).any(axis=1)
+    return reduce(jnp.logical_or, jnp.unstack(jax.lax.optimization_barrier(by_row)))
 
 
 def get_grads_diagnostics(
