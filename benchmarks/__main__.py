@@ -112,10 +112,13 @@ def main(argv: list[str]) -> int:
         if args.on_gpu:
             card, jax = installing.gpu_of(args.python)
             hardware, pins = f"one {card}, and {hardware}", [jax]
+        counted = {entry.peer for row in chosen if row.group == "kernels" for entry in row.entries}
+        compiler = installing.compiler_of(args.python) if counted else []
         for peer in sorted({entry.peer for row in chosen for entry in row.entries if entry.peer}):
             pythons[peer] = args.python
             if not args.no_install:
-                pythons[peer] = installing.install(peer, args.peers, args.peer_python, pins)
+                more = compiler if peer in counted else pins
+                pythons[peer] = installing.install(peer, args.peers, args.peer_python, more)
     except RuntimeError as error:
         sys.exit(str(error))
 

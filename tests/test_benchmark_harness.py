@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks.harness import installing, measuring, protocol, summary, table
+from benchmarks.harness import installing, measuring, summary, table
+from benchmarks.harness.compiling import CompileClock, Span
 from benchmarks.harness.spec import RATE, Entry, Row
 from benchmarks.peers import dqn_compiled_bare
 from benchmarks.rows import cpu, gpu, variants
@@ -74,9 +75,17 @@ def test_with_no_gpu_its_rows_do_not_fall_back_to_the_cpu():
 
 
 def test_nested_compiles_count_once():
-    clock = protocol.CompileClock()
-    clock.spans = [(2, 3), (1, 5), (7, 8)]
+    clock = CompileClock()
+    clock.spans = [Span(*times, "tracing", "f") for times in [(2, 3), (1, 5), (7, 8)]]
     assert (clock.seconds(), clock.seconds(since=4)) == (5, 2)
+
+
+def test_a_start_is_split_at_the_function_that_took_xla_longest():
+    clock = CompileClock()
+    spans = (1, 3, "XLA", "init"), (4, 6, "tracing", "run"), (5, 6, "tracing", "run")
+    clock.spans = [Span(*x) for x in (*spans, (6, 7, "lowering", "run"), (7, 12, "XLA", "run"))]
+    expected = {"constructors": 4, "tracing": 2, "lowering": 1, "XLA": 5, "running": 3}
+    assert clock.stages(0, 15) == expected
 
 
 def test_the_bare_cartpole_is_gymnasiums():

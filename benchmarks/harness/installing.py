@@ -17,6 +17,12 @@ cuda = re.search(r"jax.(cuda[0-9]+).plugin", names)[1]
 print(f"{kind}\\njax[{cuda}]=={jax.__version__}")
 """
 
+_DESCRIBE_COMPILER = """
+from importlib.metadata import version
+for name in "jax", "jaxlib", "jax-cuda13-pjrt", "jax-cuda13-plugin", "nvidia-cuda-nvcc":
+    print(f"{name}=={version(name)}")
+"""
+
 
 def python_of(peer: str, folder: Path) -> Path:
     return (folder / peer / "bin" / "python").absolute()
@@ -33,6 +39,17 @@ def gpu_of(python: str) -> tuple[str, str]:
         )
     kind, requirement = found.stdout.splitlines()[-2:]
     return kind, requirement
+
+
+def compiler_of(python: str) -> list[str]:
+    """The requirements that give a peer the same JAX, and the same compiler for CUDA."""
+    found = subprocess.run([python, "-c", _DESCRIBE_COMPILER], capture_output=True, text=True)
+    if found.returncode:
+        raise RuntimeError(
+            f"to count kernels, {python} needs what benchmarks/README.md lists under Kernels. "
+            f"It said:\n{found.stderr[-500:]}"
+        )
+    return found.stdout.split()
 
 
 def install(peer: str, folder: Path, base_python: str, more: Sequence[str] = ()) -> str:

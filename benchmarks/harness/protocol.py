@@ -13,11 +13,12 @@ import platform
 import re
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from benchmarks import STARTED
+from benchmarks.harness.compiling import CompileClock
 from benchmarks.harness.switches import SWITCHES
 
 #: Given the least number of seconds to take, gives a "value", and the "work" that it stands for.
@@ -42,8 +43,21 @@ DISTRIBUTIONS = {
 }
 
 
+class Dispatch(NamedTuple):
+    """The compiled call that a run makes, for its kernels to be counted."""
+
+    jitted: Any
+    args: Sequence[Any]
+    rounds: int = 1  # the steps, or rollouts, that its loops of static length hold
+    options: Mapping[str, Any] | None = None  # XLA's
+
+
 def training(
-    run: Callable[[], object], steps: int, updates: Callable[[], int], **work: Any
+    run: Callable[[], object],
+    steps: int,
+    updates: Callable[[], int],
+    dispatch: Callable[[], Dispatch] | None = None,
+    **work: Any,
 ) -> Measure:
     """Steps a second. `run` makes so many environment steps, and waits for the device.
 
@@ -58,7 +72,17 @@ def training(
         per_step = round((updates() - before) / (calls * steps), 6)
         return {"value": calls * steps / elapsed, "work": {**work, "updates_per_step": per_step}}
 
+    vars(measure)["dispatch"] = dispatch
     return measure
+
+
+def _kernels(measure: Measure) -> float:
+    """The kernels and copies that one step, or one rollout, of a training program would queue."""
+    if (dispatch := vars(measure).get("dispatch")) is None:
+        sys.exit("this program does not say which call it dispatches, so it cannot be counted")
+    jitted, args, rounds, options = dispatch()
+    kernels = importlib.import_module("benchmarks.harness.kernels")
+    return kernels.compile_for_h100(jitted, *args, options=options).in_loops() / rounds
 
 
 def calling(call: Callable[[], object], **work: Any) -> Measure:
@@ -89,25 +113,6 @@ def megabytes(field: str = "VmRSS") -> float:
     return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) * 1024 / 1e6
 
 
-class CompileClock:
-    """The time that JAX spends tracing, lowering and compiling. Nested spans count once."""
-
-    def __init__(self) -> None:
-        self.spans: list[tuple[float, float]] = []
-
-    def __call__(self, event: str, seconds: float, **_: Any) -> None:
-        if event.startswith("/jax/core/compile/"):
-            now = time.perf_counter()
-            self.spans.append((now - seconds, now))
-
-    def seconds(self, since: float = 0.0) -> float:
-        total, reached = 0.0, since
-        for start, end in sorted(self.spans):
-            total += max(end - max(start, reached), 0)
-            reached = max(reached, end)
-        return total
-
-
 def main(setup: Callable[..., Measure]) -> None:
     """Each argument of `setup` becomes an option, of the type of its default."""
     parser = argparse.ArgumentParser(description=sys.modules[setup.__module__].__doc__)
@@ -115,11 +120,16 @@ def main(setup: Callable[..., Measure]) -> None:
     parser.add_argument("--serve", action="store_true", help="repeat for each line of input")
     parser.add_argument("--xla-threads", type=int, help="by default, one for each core")
     parser.add_argument("--without", choices=SWITCHES, help="a speed device to switch off")
+    parser.add_argument(
+        "--report",
+        choices=["start", "kernels"],
+        help="in place of the speed: the seconds to the first result, or a GPU's kernels a step",
+    )
     for name, parameter in inspect.signature(setup).parameters.items():
         flag, default = "--" + name.replace("_", "-"), parameter.default
         parser.add_argument(flag, type=type(default), default=default, help=f"default: {default}")
     options = vars(parser.parse_args())
-    seconds, serves = options.pop("seconds"), options.pop("serve")
+    seconds, serves, report = (options.pop(name) for name in ("seconds", "serve", "report"))
     if threads := options.pop("xla_threads"):  # as training.set_num_threads does, for peers too
         os.environ["PJRT_NPROC"] = str(threads)
     if device := options.pop("without"):
@@ -128,8 +138,15 @@ def main(setup: Callable[..., Measure]) -> None:
     clock = CompileClock()
     if importlib.util.find_spec("jax"):
         importlib.import_module("jax.monitoring").register_event_duration_secs_listener(clock)
+    imported = time.perf_counter()
     measure = setup(**options)
     ready = time.perf_counter() - STARTED
+    instead: dict[str, Any] = {}
+    if report == "start":
+        stages = {"imports": imported - STARTED, **clock.stages(imported, STARTED + ready)}
+        instead = {"value": STARTED + ready - imported, "stages": stages}
+    elif report == "kernels":
+        instead = {"value": _kernels(measure), "compile_seconds": None}
     if serves:
         print("{}", flush=True)
     for _ in sys.stdin if serves else range(1):
@@ -142,7 +159,7 @@ def main(setup: Callable[..., Measure]) -> None:
             "peak_megabytes": megabytes("VmHWM"),
             "versions": _versions(),
         }
-        print(json.dumps(result), flush=True)
+        print(json.dumps(result | instead), flush=True)
 
 
 def _versions() -> dict[str, str]:

@@ -54,7 +54,7 @@ class Row:
     title: str
     unit: str
     entries: tuple[Entry, ...]
-    group: Literal["main", "growth", "slow", "simulators", "suites", "gpu"] = "main"
+    group: Literal["main", "growth", "slow", "simulators", "suites", "kernels", "gpu"] = "main"
     limit: float | None = None
     cold: bool = False
     seeded: bool = False

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from statistics import median
 from typing import Any
 
 from benchmarks.harness.summary import Result
@@ -13,6 +14,7 @@ GROUPS = {
     "slow": ("Long runs", _BETTER),
     "simulators": ("Slower simulators", _BETTER),
     "suites": ("Adapters beside their suites", _BETTER),
+    "kernels": ("Kernels and copies on an H100, counted and not timed", _BETTER),
     "gpu": ("The rows for a GPU", _BETTER),
 }
 COLUMNS = "Work", "Program", "Median (range)", "Ratio", "Must reach", "Aim", "Compile s", "Peak MB"
@@ -74,6 +76,9 @@ def _notes(row: Result) -> Iterator[str]:
                 by_reason[reason].append(f"{item} {work.get(item)} against {usual.get(item)}")
         for reason, items in by_reason.items():
             yield f"{name} has {', '.join(items)}, since {reason}."
+        if stages := samples[0].get("stages"):
+            medians = (f"{x} {median(s['stages'][x] for s in samples):.1f}" for x in stages)
+            yield f"{name} spent, in seconds: {', '.join(medians)}."
         if unsolved := sum(sample.get("solved") is False for sample in samples):
             yield f"{name} left {unsolved} of {len(samples)} unsolved. They count as they ended."
         if late := sum(sample["compile_seconds_in_repeat"] for sample in samples):

@@ -3,12 +3,18 @@
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import gymnasium
 import jax
+import numpy as np
 
 import coaxlike
+from benchmarks.harness.protocol import Dispatch
 from coaxlike import envs, training
+from coaxlike._compat import GPU_LOOP_OPTIONS
+from coaxlike.core.graph import walk
+from coaxlike.training.chunk_program import by_donation
 
 
 def _vector(name: str, num_envs: int, seed: int) -> envs.VectorEnv:
@@ -45,3 +51,26 @@ def stepper(
         jax.block_until_ready(last.params)
 
     return advance
+
+
+def dispatched_on_a_gpu(step: Any, agent: coaxlike.Agent) -> Dispatch:
+    """Return the call that `training.run` would make if a GPU were its device."""
+
+    class Caught(Exception):
+        pass
+
+    def catch(_: Any, compiled: Any, values: list[Any], stop: int) -> None:
+        groups = by_donation(walk([agent])[0], values)
+        raise Caught(compiled.program.run, (*groups, np.int32(0), np.int32(stop)))
+
+    try:
+        with (
+            mock.patch("coaxlike.core.tuning.has_accelerator", lambda: True),
+            mock.patch("coaxlike.core.tuning.compiler_options", lambda is_eager: None),
+            mock.patch("coaxlike.training.chunks.CompiledSteps._in_jax", catch),
+        ):
+            # A new function, since the agent keeps the program that it has for a CPU.
+            training.run(lambda agent, t: step(agent, t), agent, 1, progress=False)
+    except Caught as caught:
+        return Dispatch(*caught.args, options=GPU_LOOP_OPTIONS)
+    raise RuntimeError("the run made no compiled call")

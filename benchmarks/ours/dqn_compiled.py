@@ -63,6 +63,7 @@ def setup(steps=2_000, capacity=50_000, batch_size=64, envs=1, seeds=1, metrics=
         lambda: advance(steps),
         steps * envs * seeds,
         lambda: trees.adam_steps(agent.learner.optimizer_state),
+        lambda: agents.dispatched_on_a_gpu(step, agent),
         parameters=trees.size(agent.q.params) // seeds,
         batch_size=batch_size,
         capacity=agent.buffer.capacity,

@@ -78,6 +78,7 @@ def setup(source="jax", rollouts=4, envs=16, rollout=128, seeds=1, metrics=0):
         lambda: advance(rollouts),
         rollouts * rollout * envs * seeds,
         lambda: trees.adam_steps(agent.actor.optimizer_state),
+        lambda: agents.dispatched_on_a_gpu(step, agent),
         parameters=trees.size([agent.pi.params, agent.v.params]) // seeds,
         batch_size=batch_size,
         envs=agent.env.num_envs,

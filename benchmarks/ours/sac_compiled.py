@@ -32,6 +32,7 @@ def setup(steps=500, capacity=50_000, batch_size=256, envs=1, units=64, metrics=
         lambda: advance(steps),
         steps * envs,
         lambda: trees.adam_steps(agent.actor.optimizer_state),
+        lambda: agents.dispatched_on_a_gpu(step, agent),
         parameters=trees.size([agent.pi.params, agent.qs.params]),
         batch_size=batch_size,
         capacity=agent.buffer.capacity,

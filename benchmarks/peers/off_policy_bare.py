@@ -103,6 +103,7 @@ def setup(algorithm="DQN", steps=500, capacity=50_000, batch_size=64, envs=1, se
         run,
         steps * envs * seeds,
         lambda: trees.adam_steps(algo.params_and_adam(carry[1])[1]),
+        lambda: protocol.Dispatch(compiled, [carry, t], steps),
         parameters=trees.size(algo.params_and_adam(carry[1])[0]) // seeds,
         batch_size=batch_size,
         capacity=capacity,

@@ -83,14 +83,17 @@ def setup(
 
     before = int(state.global_step)
     run()
+    taken = int(state.global_step) - before  # rejax rounds up to whole rollouts
+    steps_a_round = rollout if algorithm == "PPO" else 1
     if algorithm == "PPO":
         work = {"batch_size": algo.minibatch_size}
     else:
         work = {"batch_size": algo.batch_size, "capacity": algo.buffer_size}
     return protocol.training(
         run,
-        seeds * (int(state.global_step) - before),  # rejax rounds up to whole rollouts
+        seeds * taken,
         lambda: seeds * trees.adam_steps(getattr(state, names[0]).opt_state),
+        lambda: protocol.Dispatch(train, [state], taken // (algo.num_envs * steps_a_round)),
         parameters=trees.size([getattr(state, name).params for name in names]) // seeds,
         envs=algo.num_envs,
         **work,

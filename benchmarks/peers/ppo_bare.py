@@ -110,6 +110,7 @@ def setup(rollouts=4, envs=16, rollout=128, seeds=1):
         run,
         rollouts * rollout * envs * seeds,
         lambda: trees.adam_steps(carry[1][0]),
+        lambda: protocol.Dispatch(compiled, [carry], rollouts),
         parameters=trees.size([params for params, _ in carry[1]]) // seeds,
         batch_size=envs * rollout // MINIBATCHES,
         envs=envs,

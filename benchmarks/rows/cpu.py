@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from benchmarks.harness.spec import RATE, Entry, Row
+from benchmarks.rows.kernels import KERNELS
 from benchmarks.rows.suites import SUITES
 
 #: A cost counts as flat if ten times the size makes it at most this much larger. Caches miss more.
@@ -104,6 +105,13 @@ def _solve(name: str, env: str, algorithm: str, goal: int, *more: Entry, **targe
     return Row(name, title, "s", entries, "slow", cold=True, seeded=True, note=note)
 
 
+def _start(algorithm: str, ours: str, bare: str, **options: Any) -> Row:
+    options |= {"report": "start"}
+    entries = Entry("coaxlike", ours, options), Entry("bare JAX", bare, options, must=0.8, aim=1)
+    title = f"From imports done to the first result, {algorithm}"
+    return Row(f"start_{algorithm.lower()}", title, "s", entries, "slow", cold=True, share=0)
+
+
 MAIN = [
     Row(
         "dqn_eager",
@@ -127,7 +135,7 @@ MAIN = [
         (
             Entry("coaxlike", "dqn_compiled", smoke=TINY_DQN),
             Entry("coaxlike, with metrics", "dqn_compiled", {"metrics": 1}, extra=True),
-            Entry("bare JAX", "dqn_compiled_bare", must=0.9, smoke=TINY_DQN),
+            Entry("bare JAX", "dqn_compiled_bare", must=1, smoke=TINY_DQN),
             Entry("rejax", "on_rejax", {"algorithm": "DQN"}, "rejax", must=6, aim=10),
         ),
         note="rejax has no guard, and its sampling takes time in proportion to the capacity.",
@@ -165,7 +173,7 @@ MAIN = [
         (
             Entry("coaxlike", "ppo", {"rollouts": 16}, smoke=TINY_PPO),
             Entry("coaxlike, with metrics", "ppo", {"rollouts": 16, "metrics": 1}, extra=True),
-            Entry("rejax", "on_rejax", {"algorithm": "PPO", "steps": 32_768}, "rejax", 1.5, 2),
+            Entry("rejax", "on_rejax", {"algorithm": "PPO", "steps": 32_768}, "rejax", 2.3, 3),
         ),
     ),
     Row(
@@ -217,7 +225,7 @@ MAIN = [
         (
             Entry("coaxlike", "sac_compiled", smoke=TINY_SAC),
             Entry("coaxlike, with metrics", "sac_compiled", {"metrics": 1}, extra=True),
-            Entry("bare JAX", "sac_compiled_bare", must=0.8, smoke=TINY_SAC),
+            Entry("bare JAX", "sac_compiled_bare", must=1, smoke=TINY_SAC),
             Entry("rejax", "on_rejax", {"algorithm": "SAC"}, "rejax", aim=4),
         ),
         note="Bare JAX stacks its critics too, and samples with replacement.",
@@ -330,6 +338,8 @@ GROWTH = [
 _AS_ZOO = {"parameters": "its networks are as wide as those of RL Zoo"}
 
 SLOW = [
+    _start("PPO", "ppo", "ppo_bare", rollouts=1),
+    _start("SAC", "sac_compiled", "sac_compiled_bare", steps=1, capacity=1_000),
     _solve("solve_cartpole", "CartPole-v1", "PPO", 475, must=1, aim=2),
     Row(
         "solve_cartpole_warm",
@@ -417,4 +427,4 @@ SIMULATORS = [
     ),
 ]
 
-ROWS = [*MAIN, *GROWTH, *SLOW, *SIMULATORS, *SUITES]
+ROWS = [*MAIN, *GROWTH, *SLOW, *SIMULATORS, *SUITES, *KERNELS]
