@@ -119,7 +119,7 @@ TASKS = [
     Task("droq", "droq", _PENDULUM, "10,000"),
     Task("simba", "simba", _PENDULUM, "10,000", packages=("flax",)),
     Task("simba-halfcheetah", "simba", "HalfCheetah-v5", "100,000",
-         "--env HalfCheetah-v5 --steps 100000", seeds=2, packages=("flax", "mujoco")),
+         "--env HalfCheetah-v5 --steps 100000", seeds=3, packages=("flax", "mujoco")),
     Task("mpo", "mpo", _PENDULUM, "8,000", packages=("equinox",)),
     *_with_control(Task("iql", "iql", "Pendulum-v1, offline", "15,000 updates"),
                    "Behaviour cloning", "--clone"),

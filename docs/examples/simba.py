@@ -40,7 +40,7 @@ def simba(inputs, width, outputs, rngs, blocks=2):
     )
 
 
-def make(env, seed, num_steps, learning_rate=2e-3, gamma=0.98, actor_width=32, critic_width=48):
+def make(env, seed, num_steps, learning_rate=2e-3, gamma=0.99, actor_width=32, critic_width=48):
     [observations], [actions] = env.observation_space.shape, env.action_space.shape
 
     class Actor(nnx.Module):
