@@ -27,7 +27,7 @@ from coaxlike.typing import Array, Batch, PyTree
 _LARGEST_PACKED = 512  # bytes in a row. A larger leaf would cost more to slice out than to gather.
 
 # With distinct indices, a GPU needs no atomic writes.
-_DISTINCT_OR_DROPPED = {"mode": "drop", "unique_indices": True, "wrap_negative_indices": False}
+_DISTINCT_OR_DROPPED: Any = {"mode": "drop", "unique_indices": True, "wrap_negative_indices": False}
 
 
 class Column(NamedTuple):

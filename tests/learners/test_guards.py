@@ -36,6 +36,21 @@ def test_a_finite_gradient_that_overflows_the_step_is_refused_or_skipped(optimiz
     assert np.isfinite(cl.ops.tree_ravel(agent.it.optimizer_state)).all()
 
 
+def test_an_ordinary_gradient_that_overflows_only_a_large_leaf_is_refused_or_skipped():
+    weights = {"small": cl.Parameter(1.0), "large": cl.Parameter(np.ones(3, np.float32))}
+
+    def loss(nets, _):
+        return 1e-9 * nets.small.value + 1e3 * nets.large.value.sum()
+
+    optimizer = optax.chain(optax.add_noise(0.0, 0.5, jax.random.key(0)), optax.sgd(1e37))
+    learner = cl.learners.Learner(loss, weights, optimizer)  # its state holds a key
+    with pytest.raises(NonFiniteError):
+        learner.update(0.0)
+    after = jax.jit(lambda agent: (agent.learner.update(0.0), agent)[1])(cl.Agent(learner=learner))
+    assert after.learner.skipped_updates == 1
+    assert after.learner.networks.large.value.tolist() == [1, 1, 1]
+
+
 def test_optimizers_get_the_loss():
     def after_one_step(optimizer):
         v = make_v()
