@@ -6,6 +6,7 @@ from coaxlike.core.closure_keys import closure_key, note_draw
 from coaxlike.core.component import Component
 from coaxlike.core.fields import State
 from coaxlike.core.methods import compiled
+from coaxlike.ops.sampling import draws
 from coaxlike.ops.sampling.keys import (
     advance,
     as_default_key,
@@ -13,7 +14,6 @@ from coaxlike.ops.sampling.keys import (
     derive,
     one_stream,
     seed_words,
-    subkey,
 )
 from coaxlike.typing import Key, Seed
 
@@ -21,7 +21,7 @@ from coaxlike.typing import Key, Seed
 class Seeded(Component):
     """A component with a random stream of its own.
 
-    The stream's keys are a counter that starts at a hash of the seed. Threefry is a block
+    The stream's keys are a 64-bit counter that starts at a hash of the seed. Threefry is a block
     cipher, so keys in a row give unrelated draws, and a key that goes unused costs no hashing.
     """
 
@@ -71,4 +71,5 @@ class Seeded(Component):
     @compiled
     def _draw_key(self) -> Key:
         note_draw()
-        return as_default_key(subkey(self._next_key(), 0))
+        # This key may seed another part, and a stored run is recognised by its parts' seeds.
+        return as_default_key(draws.fold_in(self._next_key(), 0))

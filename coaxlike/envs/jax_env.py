@@ -181,8 +181,8 @@ class JaxEnv(VectorEnv, Seeded):
     def _next_keys(self) -> tuple[Key, Key]:
         """Return a key for each environment's step, and one for its reset.
 
-        Distinct Threefry keys give unrelated draws, so they need no hashing: the low word tells
-        the steps apart, and the high word the environments.
+        Distinct Threefry keys give unrelated draws, so they need no hashing: the stream counts in
+        its low word, and the environments in the high word.
         """
         words = jax.random.key_data(self._next_key())[None]
         offsets = np.zeros((2, self.num_envs, 2), np.uint32)

@@ -7,7 +7,6 @@ import chex
 import coaxlike as cl
 from tests.approximators.released import make
 from tests.small import ONE, rows
-from tests.stored.streams import with_streams_of
 
 
 def use(agent):
@@ -18,5 +17,4 @@ def use(agent):
 
 def test_the_parts_give_what_new_ones_give():
     stored = cl.utils.load(Path(__file__).with_name("released.pkl.lz4"), trusted=True)
-    new = with_streams_of(stored, make())
-    chex.assert_trees_all_close(use(stored), use(new), atol=1e-6)
+    chex.assert_trees_all_close(use(stored), use(make()), atol=1e-6)

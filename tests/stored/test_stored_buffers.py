@@ -7,7 +7,6 @@ import pytest
 
 import coaxlike as cl
 from tests.stored import buffers
-from tests.stored.streams import with_streams_of
 
 HERE = Path(__file__).parent
 
@@ -17,16 +16,14 @@ def test_a_checkpoint_goes_on_exactly_also_after_another_save(tmp_path):
     stored = cl.checkpoint.load(HERE / "buffers_5062035.safetensors", agent)
     cl.checkpoint.save(tmp_path / "again", stored)
     again = cl.checkpoint.load(tmp_path / "again", agent)
-    agents = with_streams_of(stored, agent), stored, again
-    chex.assert_trees_all_equal(*(buffers.play(x, [7, 8]) for x in agents))
+    chex.assert_trees_all_equal(*(buffers.play(x, [7, 8]) for x in (agent, stored, again)))
     assert cl.checkpoint.read(tmp_path / "again", "frames.store.frames[0]").shape == (7, 32, 32)
 
 
 @pytest.mark.slow
 def test_a_dump_goes_on_exactly_also_after_another_dump():
     stored = cl.utils.load(HERE / "buffers_5062035.pkl.lz4", trusted=True)
-    new = with_streams_of(stored, buffers.played(range(7)))
-    agents = new, stored, cl.utils.loads(cl.utils.dumps(stored))
+    agents = buffers.played(range(7)), stored, cl.utils.loads(cl.utils.dumps(stored))
     chex.assert_trees_all_equal(*(buffers.play(x, [7, 8]) for x in agents))
 
 

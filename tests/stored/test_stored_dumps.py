@@ -16,7 +16,6 @@ import coaxlike as cl
 from tests.small import no_warning
 from tests.stored import parts, replaying
 from tests.stored.contents import make
-from tests.stored.streams import with_streams_of
 
 HERE = Path(__file__).parent
 
@@ -96,7 +95,6 @@ def check_parts(stored):
     assert stored["example"].type1.inputs.args.S.shape == (1, 3)
     assert stored["dist"].entropy(stored["dist"].default_priors) > 0
     for each, duplicate in zip(*(x["envs"] + x["gymnasium"] for x in (stored, fresh)), strict=True):
-        with_streams_of(each, duplicate)
         A = np.zeros((each.num_envs, *each.action_space.shape), int)
         np.testing.assert_allclose(each.step(A).S_next, duplicate.step(A).S_next, atol=1e-6)
     A = stored["noise"](np.zeros((2, 1)))

@@ -116,6 +116,7 @@ def without_loop(
 
 
 split = without_loop(jax.random.split)
+fold_in = without_loop(jax.random.fold_in)
 bits = without_loop(jax.random.bits)
 uniform = without_loop(jax.random.uniform)
 normal = without_loop(jax.random.normal)

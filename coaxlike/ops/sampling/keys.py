@@ -14,7 +14,6 @@ from coaxlike.typing import Array, Key, Seed
 
 _encrypt = seldom_run(encrypt)
 
-_LAST_WORDS = np.array([2**32 - 2, 2**32 - 1], np.uint32)
 _STRIDES = np.array([0xB5297A4D, 0x68E31DA5], np.uint32)  # odd, so that their multiples differ
 
 
@@ -73,12 +72,9 @@ def one_stream(words: Array) -> Array:
 
 @jax.jit
 def advance(words: jax.Array) -> jax.Array:
-    """Return the next words of a stream, which repeats after ``2**64 - 2**32`` of them.
-
-    Both words count, with periods that have no common factor. A carry from one to the other would
-    make XLA copy the words before it writes them.
-    """
-    return jnp.where(words >= _LAST_WORDS, np.uint32(0), words + np.uint32(1))
+    """Add 1 to the 64-bit counter that two words hold."""
+    carry = words[1] == np.uint32(2**32 - 1)
+    return words + jnp.where(np.array([False, True]) | carry, np.uint32(1), np.uint32(0))
 
 
 def subkey(key: Key, index: jax.Array | int) -> Key:

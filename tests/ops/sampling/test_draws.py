@@ -14,7 +14,7 @@ from tests.lowering import cuda_operations
 
 def numbers(random, key):
     return (
-        jax.random.key_data(random.split(key, 3)),
+        jax.random.key_data(random.fold_in(random.split(key, 3)[2], 7)),
         random.randint(key, (3,), 0, 1000),
         random.bits(key, (2, 3)),
         random.bits(key, (5,), jnp.uint8),

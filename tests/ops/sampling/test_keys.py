@@ -9,17 +9,16 @@ from coaxlike.ops.sampling.keys import advance, as_key, subkey, subkeys
 LAST = 2**32 - 1
 
 
-def test_the_words_of_a_stream_have_periods_that_differ_by_one():
-    words = jnp.array([LAST - 2, LAST - 2], jnp.uint32)
-    seen = [(words := advance(words)).tolist() for _ in range(3)]
-    assert seen == [[LAST - 1, LAST - 1], [0, LAST], [1, 0]]
+def test_a_stream_carries_into_its_high_word():
+    words = jnp.array([7, LAST - 1], jnp.uint32)
+    assert [(words := advance(words)).tolist() for _ in range(3)] == [[7, LAST], [8, 0], [8, 1]]
 
 
-@pytest.fixture(scope="module", params=["seeds", "stream"])
+@pytest.fixture(scope="module", params=[0, 0x9ABCDEF1])
 def tree(request):
     """Three generations of subkeys, a row for each of 2,000 keys that are as alike as can be."""
     counter = np.arange(2_000, dtype=np.uint32)
-    roots = as_key(np.stack([counter * (request.param == "stream"), counter], axis=1))
+    roots = as_key(np.stack([np.full_like(counter, request.param), counter], axis=1))
     generations = [roots[:, None]]
     for _ in range(3):
         children = jax.vmap(jax.vmap(lambda key: subkeys(key, 4)))(generations[-1])
