@@ -54,7 +54,9 @@ class Row:
     title: str
     unit: str
     entries: tuple[Entry, ...]
-    group: Literal["main", "growth", "slow", "simulators", "suites", "kernels", "gpu"] = "main"
+    group: Literal[
+        "main", "growth", "slow", "simulators", "suites", "kernels", "devices", "gpu"
+    ] = "main"
     limit: float | None = None
     cold: bool = False
     seeded: bool = False

@@ -15,6 +15,7 @@ GROUPS = {
     "simulators": ("Slower simulators", _BETTER),
     "suites": ("Adapters beside their suites", _BETTER),
     "kernels": ("Kernels and copies on an H100, counted and not timed", _BETTER),
+    "devices": ("Speed devices, switched off one at a time", _BETTER),
     "gpu": ("The rows for a GPU", _BETTER),
 }
 COLUMNS = "Work", "Program", "Median (range)", "Ratio", "Must reach", "Aim", "Compile s", "Peak MB"

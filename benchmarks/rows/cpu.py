@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from benchmarks.harness.spec import RATE, Entry, Row
+from benchmarks.rows.devices import DEVICES
 from benchmarks.rows.kernels import KERNELS
 from benchmarks.rows.suites import SUITES
 
@@ -427,4 +428,4 @@ SIMULATORS = [
     ),
 ]
 
-ROWS = [*MAIN, *GROWTH, *SLOW, *SIMULATORS, *SUITES, *KERNELS]
+ROWS = [*MAIN, *GROWTH, *SLOW, *SIMULATORS, *SUITES, *KERNELS, *DEVICES]

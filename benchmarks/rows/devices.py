@@ -1,0 +1,27 @@
+"""The rows that give each private speed device's gain, on the work that it is there for."""
+
+from typing import Any
+
+from benchmarks.harness.spec import RATE, Entry, Row
+
+LEAST_GAIN = 1.15
+
+
+def _row(name: str, title: str, unit: str, program: str, *devices: str, **options: Any) -> Row:
+    without = (
+        Entry(f"without {x}", program, options | {"without": x}, must=LEAST_GAIN) for x in devices
+    )
+    entries = Entry("coaxlike", program, options), *without
+    return Row(f"devices_{name}", title, unit, entries, "devices")
+
+
+# fmt: off
+DEVICES = [
+    _row("eager", "DQN, eager", RATE, "dqn_eager", "packed_weights", "compiler_options"),
+    _row("compiled", "DQN, compiled", RATE, "dqn_compiled",
+         "rewriting", "unrolled_draws", "ordered_writes", "packed_rows"),
+    _row("loop", "The DQN example, in a Python loop", RATE, "dqn_example",
+         "donation", "spare_replay", source="loop", steps=300),
+    _row("argmax", "argmax, 256 by 18", "µs", "utilities", "lazy_ties", function="argmax"),
+]
+# fmt: on
