@@ -25,7 +25,7 @@ from coaxlike.learners.arguments import (
 from coaxlike.learners.updates import BaseLearner
 from coaxlike.ops.arrays.arguments import promoted
 from coaxlike.ops.arrays.means import weighted_mean
-from coaxlike.ops.sampling.keys import subkeys
+from coaxlike.ops.sampling import draws
 from coaxlike.proba_dists.base import Distribution
 from coaxlike.regularizers.penalties import Regularizer
 from coaxlike.typing import Batch, Key, Metrics, Params, PyTree
@@ -106,7 +106,7 @@ class ModelUpdater(BaseLearner):
         """Return ``(grads, function_state, metrics)``: the first half of :meth:`update`."""
         check_batch(batch := transition_batch)
         model, A = self.model, field_of(batch, "A", self)
-        first, second = subkeys(self._next_key())
+        first, second = draws.split(self._next_key())
 
         def loss(params: Params) -> tuple[jax.Array, tuple[Params, Metrics, None]]:
             output, state = model._pipeline.evaluate(

@@ -21,7 +21,9 @@ DEVICES = [
     _row("compiled", "DQN, compiled", RATE, "dqn_compiled",
          "rewriting", "unrolled_draws", "ordered_writes", "packed_rows"),
     _row("loop", "The DQN example, in a Python loop", RATE, "dqn_example",
-         "donation", "spare_replay", source="loop", steps=300),
+         "donation", source="loop", steps=300),
+    _row("call", "The DQN example, a training.call for each step", RATE, "dqn_example",
+         "spare_replay", source="jax", steps=300, by_call=1),
     _row("argmax", "argmax, 256 by 18", "µs", "utilities", "lazy_ties", function="argmax"),
 ]
 # fmt: on

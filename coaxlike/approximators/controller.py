@@ -23,7 +23,7 @@ from coaxlike.core.methods import compiled
 from coaxlike.core.seeding import Seeded
 from coaxlike.envs.base import checked_actions
 from coaxlike.normalizers import ObservationNormalizer
-from coaxlike.ops.sampling.keys import subkeys
+from coaxlike.ops.sampling import draws
 from coaxlike.ops.spaces.members import check_space, safe_sample, space_of
 from coaxlike.typing import Action, ArrayLike, Batch, HasSpaces, Key, Observation, PyTree, Seed
 
@@ -141,7 +141,7 @@ class Controller(Memory):
             note_draw()
         # A greedy call that draws nothing also works on a controller that a transform closes over.
         key = self._next_key() if is_random or self._is_writable() else self._peek_key()
-        (A, carry, extras), states = call(*subkeys(key))
+        (A, carry, extras), states = call(*draws.split(key))
         for part, state in zip(_trained_in(self.networks), states, strict=True):
             if jax.tree.leaves(state):
                 part.function_state = state

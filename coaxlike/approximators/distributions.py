@@ -24,7 +24,7 @@ from coaxlike.core.results import Results
 from coaxlike.core.seeding import Seeded
 from coaxlike.layers.noisy import without_noise
 from coaxlike.ops.arrays.arguments import as_count
-from coaxlike.ops.sampling.keys import subkey, subkeys
+from coaxlike.ops.sampling import draws
 from coaxlike.proba_dists.base import Distribution
 from coaxlike.typing import Action, Batch, Key, Observation, Params, PyTree, SpaceElement
 
@@ -132,7 +132,7 @@ class StateDistribution(Seeded):
         self, params: Params, state: Params, rng: Key, S: Batch
     ) -> tuple[Batch, jax.Array]:
         """Draw differentiable variates from :meth:`function`, with their log-probabilities."""
-        first, second = subkeys(rng)
+        first, second = draws.split(rng)
         dist_params, _ = self.function(params, state, first, S, False)
         return self.proba_dist._sample_with_logp(dist_params, second)
 
@@ -157,7 +157,7 @@ class StateDistribution(Seeded):
         return self
 
     def _summary(self, summarize: Callable[[Batch, Key], Batch], key: Key, S: Batch) -> Batch:
-        return summarize(without_nan(self, read_output(self, key, S)), subkey(key, 1))
+        return summarize(without_nan(self, read_output(self, key, S)), draws.fold_in(key, 1))
 
 
 class ActionDistribution(ActionApproximator):
@@ -224,7 +224,7 @@ class ActionDistribution(ActionApproximator):
         self, params: Params, state: Params, rng: Key, S: Batch, A: Batch
     ) -> tuple[Batch, jax.Array]:
         """Draw differentiable variates from :meth:`function_type1`, with log-probabilities."""
-        first, second = subkeys(rng)
+        first, second = draws.split(rng)
         dist_params, _ = self.function_type1(params, state, first, S, A, False)
         return self.proba_dist._sample_with_logp(dist_params, second)
 
@@ -233,7 +233,7 @@ class ActionDistribution(ActionApproximator):
         self, params: Params, state: Params, rng: Key, S: Batch
     ) -> tuple[Batch, jax.Array]:
         """Return :meth:`sample_func_type1` for all actions."""
-        first, second = subkeys(rng)
+        first, second = draws.split(rng)
         dist_params, _ = self.function_type2(params, state, first, S, False)
         return per_action(lambda rows: self.proba_dist._sample_with_logp(rows, second), dist_params)
 
@@ -262,7 +262,7 @@ class ActionDistribution(ActionApproximator):
     def _summary(
         self, summarize: Callable[[Batch, Key], Batch], key: Key, S: Batch, A: Batch
     ) -> Batch:
-        output, key = read_output(self, key, S, A), subkey(key, 1)
+        output, key = read_output(self, key, S, A), draws.fold_in(key, 1)
         if A is None:
             return per_action(lambda rows: summarize(rows, key), output)
         return summarize(output, key)

@@ -25,7 +25,8 @@ from coaxlike.envs.teams.spaces import agents_sharing, seen_by_agents, spread
 from coaxlike.ops.arrays.arguments import as_array, as_count
 from coaxlike.ops.arrays.batching import check_lead
 from coaxlike.ops.arrays.recurrence import checked_starts, restarted, scan_episodes
-from coaxlike.ops.sampling.keys import as_key, subkeys
+from coaxlike.ops.sampling import draws
+from coaxlike.ops.sampling.keys import as_key
 from coaxlike.ops.spaces.members import space_of
 from coaxlike.ops.trees.joining import check_same_shapes
 from coaxlike.typing import (
@@ -206,7 +207,7 @@ class Recurrent(Memory, Approximator):
         A: Batch,
         A_next: Batch,
     ) -> Unrolled:
-        starts, keys = checked_starts(starts, 2), subkeys(self._peek_key(), 3)
+        starts, keys = checked_starts(starts, 2), draws.split(self._peek_key(), 3)
         X = self._over_time("S", keys[0], (S, A), starts)
         X_next = None
         if S_next is not None:
@@ -220,7 +221,7 @@ class Recurrent(Memory, Approximator):
                 result, new = self.function(params, state, key, *features, carry, is_training=mode)
                 return *result, new if mode else state
 
-            words = jax.random.key_data(subkeys(key, len(starts) + 1))
+            words = jax.random.key_data(draws.split(key, len(starts) + 1))
             outputs, carries, new_state = scan_episodes(
                 cell, (words[1:], X), starts, carry, self._initial, state, burn_in
             )
@@ -236,7 +237,7 @@ class Recurrent(Memory, Approximator):
 
     def _advance(self, S: Batch, A: Batch, starts: ArrayLike) -> Batch:
         """Return the output for one step of the environments, and update the carry."""
-        first, second = subkeys(self._next_key())
+        first, second = draws.split(self._next_key())
         features = self._features(first, S, A)
         inputs = *features, self._restarted_carry(starts, set(map(num_rows, features)))
 
@@ -255,7 +256,7 @@ class Recurrent(Memory, Approximator):
             return (self.observation_preprocessor(key, S),)
         if A is None:
             raise TypeError("func(S, A, carry, is_training) needs an action for each observation")
-        first, second = subkeys(key)
+        first, second = draws.split(key)
         return self.observation_preprocessor(first, S), self.action_preprocessor(second, A)
 
     def _over_time(self, name: str, key: Key, inputs: tuple[Batch, Batch], starts: Array) -> PyTree:

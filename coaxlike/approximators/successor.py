@@ -31,7 +31,7 @@ from coaxlike.core.methods import compiled
 from coaxlike.core.seeding import Seeded
 from coaxlike.normalizers import ObservationNormalizer
 from coaxlike.ops.arrays.means import masked_sum
-from coaxlike.ops.sampling.keys import subkeys
+from coaxlike.ops.sampling import draws
 from coaxlike.ops.trees.joining import check_same_shapes
 from coaxlike.proba_dists.base import Distribution
 from coaxlike.typing import Action, Array, Batch, Key, Observation, Params
@@ -188,7 +188,7 @@ class SuccessorStateQ(Seeded):
         self, params: Params, state: Params, key: Key, call: Call
     ) -> tuple[jax.Array, Params]:
         (S, A), is_training = call.args, call.is_training
-        keys, new = subkeys(key, 4), {}
+        keys, new = draws.split(key, 4), {}
         successors, new["p"] = self.p.function_type1(
             params["p"], state["p"], keys[0], S[0], A[0], is_training
         )

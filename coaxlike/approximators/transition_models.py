@@ -17,7 +17,7 @@ from coaxlike.approximators.composition.reading import key_for_reading, read_out
 from coaxlike.approximators.composition.rows import check_one_row, first_row, per_action, unbatched
 from coaxlike.approximators.distributions import ActionDistribution
 from coaxlike.core.methods import compiled
-from coaxlike.ops.sampling.keys import subkey
+from coaxlike.ops.sampling import draws
 from coaxlike.ops.spaces.members import space_of
 from coaxlike.proba_dists.base import Distribution
 from coaxlike.proba_dists.observations import ObservationDist, uncut
@@ -113,7 +113,7 @@ class TransitionModel(ActionApproximator):
     @compiled
     def _predict(self, S: Batch, A: Batch) -> tuple[Batch, Key]:
         with key_for_reading(self) as key:
-            return read_output(self, key, S, A), subkey(key, 1)
+            return read_output(self, key, S, A), draws.fold_in(key, 1)
 
 
 class StochasticTransitionModel(ActionDistribution):

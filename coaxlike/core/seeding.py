@@ -71,5 +71,4 @@ class Seeded(Component):
     @compiled
     def _draw_key(self) -> Key:
         note_draw()
-        # This key may seed another part, and a stored run is recognised by its parts' seeds.
         return as_default_key(draws.fold_in(self._next_key(), 0))

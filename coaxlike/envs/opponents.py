@@ -26,7 +26,8 @@ from coaxlike.envs.players import (
 )
 from coaxlike.ops.arrays.arguments import as_count
 from coaxlike.ops.arrays.namespaces import where_rows
-from coaxlike.ops.sampling.keys import derive, subkey
+from coaxlike.ops.sampling import draws
+from coaxlike.ops.sampling.keys import derive
 from coaxlike.typing import Batch, Key, PyTree
 
 
@@ -117,7 +118,7 @@ class Match(JaxEnv):
         for i in range(self.max_moves):
             A, new = self._act(where_rows(move.done, S, move.s_next), carry)
             carry = None if carry is None else where_rows(waits(move), new, carry)
-            step_keys = jax.vmap(lambda key, i=i: subkey(key, 2**31 + i))(keys)
+            step_keys = jax.vmap(lambda key, i=i: draws.fold_in(key, 2**31 + i))(keys)
             reply = step(step_keys, move.state, A, False)
             if opens:  # there is no reward or info from an earlier move
                 move = move._replace(reward=jnp.zeros_like(reply.reward), info=reply.info)

@@ -22,7 +22,6 @@ from coaxlike.envs.recognition import advice, suite_of
 from coaxlike.envs.wrapping import Wrapper, innermost
 from coaxlike.ops.arrays.arguments import as_count
 from coaxlike.ops.sampling import draws
-from coaxlike.ops.sampling.keys import subkeys
 from coaxlike.typing import Action, Flag, Key, Observation, PyTree
 
 
@@ -161,11 +160,11 @@ class RandomOpenings(ChangedRules):
             raise TypeError("this environment resets itself, so its episodes can have no openings")
 
     def reset(self, key: Key) -> Start:
-        keys = subkeys(key, 2 + self.max_moves)
+        keys = draws.split(key, 2 + self.max_moves)
         count = draws.randint(keys[0], (), self.min_moves, self.max_moves + 1)
 
         def play(start: Start, row: tuple[Key, jax.Array]) -> tuple[Start, None]:
-            choice_key, step_key = subkeys(row[0])
+            choice_key, step_key = draws.split(row[0])
             action = self._random_action(choice_key, start[1])
             move = self.rules._step_as_move(step_key, start[0], action, False)
             is_made = row[1] & ~move.done

@@ -17,7 +17,7 @@ from coaxlike.learners.arguments import check_batch, check_kind, check_rows, fie
 from coaxlike.learners.updates import BaseLearner
 from coaxlike.ops.arrays.arguments import as_array
 from coaxlike.ops.arrays.means import weighted_mean
-from coaxlike.ops.sampling.keys import subkey, subkeys
+from coaxlike.ops.sampling import draws
 from coaxlike.regularizers.penalties import Regularizer
 from coaxlike.typing import Array, ArrayLike, Key, Metrics, Params, PyTree
 
@@ -133,7 +133,7 @@ class PolicyObjective(BaseLearner):
                 if self.REQUIRES_PROPENSITIES:
                     self._require_given(batch, log_pi)
             if self.regularizer is not None:
-                own_key, numbers = subkey(key, 2**31), hyperparams["regularizer"]
+                own_key, numbers = draws.fold_in(key, 2**31), hyperparams["regularizer"]
                 penalty, reported = self.regularizer._on_batch(
                     self.pi, params, self.pi.function_state, own_key, batch, numbers, dist_params
                 )
@@ -168,7 +168,7 @@ class PolicyObjective(BaseLearner):
         scores_actions: bool = True,
     ) -> Forward:
         """Run the policy, and return the second part of what :meth:`objective_func` returns."""
-        first, second = subkeys(key)
+        first, second = draws.split(key)
         dist = self.pi.proba_dist
         evaluate = functools.partial(self.pi._pipeline.evaluate, params, state, first, batch.S)
         dist_params, state = evaluate(is_training=True)

@@ -16,7 +16,7 @@ from coaxlike.core.methods import compiled
 from coaxlike.learners.arguments import as_critics, check_critic, check_kind
 from coaxlike.ops.arrays.means import masked_sum, weighted_mean
 from coaxlike.ops.policies.losses import soft_value
-from coaxlike.ops.sampling.keys import subkey, subkeys
+from coaxlike.ops.sampling import draws
 from coaxlike.ops.spaces.members import map_space
 from coaxlike.policy_objectives.base import Forward, PolicyObjective
 from coaxlike.proba_dists import DeterministicDist
@@ -127,7 +127,7 @@ class DeterministicPG(_CriticObjective):
         transition_batch: TransitionBatch,
         Adv: Array | None,
     ) -> tuple[jax.Array, Forward]:
-        batch, critic, keys = transition_batch, hyperparams["q"], subkeys(rng)
+        batch, critic, keys = transition_batch, hyperparams["q"], draws.split(rng)
         has_density = not isinstance(self.pi.proba_dist, DeterministicDist)
         aux = self._forward(params, state, keys[0], batch, scores_actions=has_density)
         X = self.pi.proba_dist.mode(aux[0])
@@ -200,8 +200,11 @@ class SoftPG(_CriticObjective, HasTemperature):
             return {**metrics, **temperature.update(batch)}, rows
         # With the key of the objective's own draw, XLA draws only once for both.
         dist_params, key = found.extras
-        more = temperature._step_on(batch, dist_params, subkey(key, 1))
-        return {**metrics, **more}, rows
+        return {**metrics, **temperature._step_on(batch, dist_params, self._keys(key)[1])}, rows
+
+    def _keys(self, key: Key) -> list[Key]:
+        """Return keys for the policy's network, for its draw, and for each critic."""
+        return draws.separate_keys(key, 2 + len(self.q_targ_list))
 
     @property
     def hyperparams(self) -> dict[str, PyTree]:
@@ -221,7 +224,7 @@ class SoftPG(_CriticObjective, HasTemperature):
         Adv: Array | None,
     ) -> tuple[jax.Array, Forward]:
         batch, critics, alpha = transition_batch, hyperparams["q"], hyperparams.get("temperature")
-        first, second, *keys = subkeys(rng, 2 + len(self.q_targ_list))
+        first, second, *keys = self._keys(rng)
         dist_params, _, _ = aux = self._forward(params, state, first, batch)
         X, entropy = sample_with_entropy(self.pi, dist_params, second)
         is_exact = alpha is not None and isinstance(self.pi.action_space, Discrete)

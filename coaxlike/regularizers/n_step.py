@@ -12,7 +12,7 @@ from coaxlike.approximators.distributions import StateDistribution
 from coaxlike.core.fields import Number
 from coaxlike.learners.arguments import check_kind
 from coaxlike.ops.arrays.arguments import as_count
-from coaxlike.ops.sampling.keys import subkey
+from coaxlike.ops.sampling import draws
 from coaxlike.regularizers.penalties import EntropyRegularizer, entropy_metrics
 from coaxlike.typing import ArrayLike, Key, Metrics, PyTree
 
@@ -89,7 +89,7 @@ class NStepEntropyRegularizer(EntropyRegularizer):
                 f"n must not exceed the tracer's {len(info['states']) - 1} steps, got {self.n}"
             )
         evaluate, states = f._pipeline_for_learners.evaluate, info["states"]
-        steps = [evaluate(params, state, subkey(key, k), states[k])[0] for k in self.n]
+        steps = [evaluate(params, state, draws.fold_in(key, k), states[k])[0] for k in self.n]
         return self._penalties(stacked(steps, 0), {"dones": info["dones"], **hyperparams})
 
     def _entropies(self, dist_params: PyTree, dones: ArrayLike) -> tuple[jax.Array, jax.Array]:

@@ -22,7 +22,7 @@ from coaxlike.learners.updates import BaseLearner, Gradients
 from coaxlike.ops.arrays.arguments import checked_number
 from coaxlike.ops.arrays.means import weighted_mean
 from coaxlike.ops.policies.actions import share_of_largest_entropy
-from coaxlike.ops.sampling.keys import subkeys
+from coaxlike.ops.sampling import draws
 from coaxlike.proba_dists import SquashedNormalDist
 from coaxlike.typing import Batch, Key, Metrics, Params, PyTree, Scalar
 
@@ -96,7 +96,7 @@ class Temperature(BaseLearner):
     ) -> tuple[Params, Params, Metrics]:
         """Return ``(grads, function_state, metrics)``: the first half of :meth:`update`."""
         check_batch(batch := transition_batch)
-        pi, (first, second) = self.pi, subkeys(self._next_key())
+        pi, (first, second) = self.pi, draws.split(self._next_key())
         output, _ = pi._pipeline_for_learners.evaluate(pi.params, pi.function_state, first, batch.S)
         return self._gradients(batch, output, second)[:3]
 

@@ -24,7 +24,8 @@ from coaxlike.core.seeding import Seeded
 from coaxlike.envs.masks import has_mask, mask_in
 from coaxlike.ops.arrays.arguments import as_count
 from coaxlike.ops.arrays.namespaces import where_rows
-from coaxlike.ops.sampling.keys import as_key, subkeys
+from coaxlike.ops.sampling import draws
+from coaxlike.ops.sampling.keys import as_key
 from coaxlike.ops.spaces.members import space_of
 from coaxlike.search.methods import PUCT, Gumbel, load_mctx
 from coaxlike.typing import Batch, HasSpaces, Key, Scalar, Seed
@@ -130,7 +131,7 @@ class Search(Controller):
         passes, and 0 where the episode terminates. ``embeddings`` says for each node whether its
         episode is over. This does not advance the policy's random stream.
         """
-        keys = subkeys(self._peek_key())
+        keys = draws.split(self._peek_key())
         S = as_rows(self.observation_space, S)
         tree = self._call(self._search, S, None, True, *keys)[0][2].search_tree
         return tree.replace(embeddings=tree.embeddings.is_over)
@@ -154,7 +155,7 @@ class Search(Controller):
         is_masked = logits == -jnp.inf
         require(~is_masked.all(axis=1), ValueError, "an observation allows no action to search")
         node = _Node(state, jnp.zeros_like(V, bool), V, jnp.zeros_like(V))
-        noise_key, moves_key = subkeys(key)
+        noise_key, moves_key = draws.split(key)
         search = partial(
             self.method._search,
             greedy,

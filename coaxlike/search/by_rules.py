@@ -14,7 +14,7 @@ from coaxlike.envs.base import VectorEnv
 from coaxlike.envs.dynamics import check_dynamics
 from coaxlike.envs.packed_states import STATE_KEY, PackedState, packed, state_form, unpacked
 from coaxlike.envs.rules import rules_of
-from coaxlike.ops.sampling.keys import subkeys
+from coaxlike.ops.sampling import draws
 from coaxlike.search.base import Moves, Positions, Search
 from coaxlike.search.methods import PUCT, Gumbel
 from coaxlike.typing import Batch, Key, Scalar, Seed
@@ -102,7 +102,7 @@ class RulesSearch(Search):
 
     def _advance(self, nets: Nets, key: Key, state: _State, A: jax.Array) -> Moves:
         step = jax.vmap(self.rules._step_as_move, (0, 0, 0, None))
-        move = step(subkeys(key, len(A)), state.own, A, False)
+        move = step(draws.split(key, len(A)), state.own, A, False)
         S, R, new = move.s_next, move.reward, _State(move.state)
         turn_passes, total = jnp.asarray(False), jnp.zeros(len(A), jnp.float32)
         if self._is_game:

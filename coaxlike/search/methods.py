@@ -13,7 +13,7 @@ from coaxlike._base.extras import import_extra
 from coaxlike.core.component import Component
 from coaxlike.core.fields import Number
 from coaxlike.ops.arrays.arguments import as_count
-from coaxlike.ops.sampling.keys import subkeys
+from coaxlike.ops.sampling import draws
 from coaxlike.typing import Key, Scalar
 
 # Both methods stretch a node's action values to [0, 1]. Without a least range, the rounding errors
@@ -103,7 +103,7 @@ class PUCT(Component):
         self.noise_fraction, self.noise_alpha = noise_fraction, noise_alpha
 
     def _search(self, greedy: bool, num_actions: int, rng_key: Key, **arguments: Any) -> Any:
-        mctx, (search_key, action_key) = load_mctx(), subkeys(rng_key)
+        mctx, (search_key, action_key) = load_mctx(), draws.split(rng_key)
         require(self.noise_alpha > 0, ValueError, "PUCT.noise_alpha must be above 0")
         output = mctx.muzero_policy(
             rng_key=search_key,

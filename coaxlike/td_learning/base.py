@@ -23,7 +23,7 @@ from coaxlike.learners.arguments import (
 )
 from coaxlike.learners.updates import BaseLearner
 from coaxlike.ops.arrays.means import weighted_mean
-from coaxlike.ops.sampling.keys import subkeys
+from coaxlike.ops.sampling import draws
 from coaxlike.regularizers import Regularizer
 from coaxlike.td_learning.controllers import weights_of
 from coaxlike.td_learning.successors import Successors
@@ -125,7 +125,7 @@ class TDLearner(BaseLearner):
     ) -> tuple[Params, Params, Metrics, jax.Array]:
         """Return ``(grads, function_state, metrics, td_error)``: the first half of an update."""
         check_batch(batch := transition_batch)
-        keys = subkeys(self._next_key(), 4)
+        keys = draws.separate_keys(self._next_key(), 4)
         target = self.target_func(self.target_params, self.target_function_state, keys[1], batch)
         target, reported = self._regularized(target, keys[2], batch)
         f, head, members = self._trained, self._trained._head, self._trained._members
@@ -238,7 +238,7 @@ class TDLearner(BaseLearner):
 
     def _errors_without_update(self, batch: TransitionBatch) -> dict[str, jax.Array]:
         check_batch(batch)
-        keys = subkeys(self._peek_key(), 4)
+        keys = draws.separate_keys(self._peek_key(), 4)
         target = self.target_func(self.target_params, self.target_function_state, keys[1], batch)
         return self._row_errors(self._regularized(target, keys[2], batch)[0], keys[0], batch)
 

@@ -10,7 +10,7 @@ from coaxlike.approximators.composition.heads import ValueHead
 from coaxlike.approximators.composition.rows import per_action
 from coaxlike.approximators.controller import Controller
 from coaxlike.learners.arguments import check_rows, field_of
-from coaxlike.ops.sampling.keys import subkey
+from coaxlike.ops.sampling import draws
 from coaxlike.td_learning import controllers
 from coaxlike.typing import Batch, Key, Params, PyTree
 
@@ -48,7 +48,7 @@ class Successors:
 
     def key(self) -> Key:
         self._num_keys += 1
-        return subkey(self._key, self._num_keys)
+        return draws.fold_in(self._key, self._num_keys)
 
     def values(self, critic: Bound, A: Batch = None) -> Batch:
         """Return the value of each observation, or of an action there."""

@@ -21,7 +21,8 @@ from coaxlike.approximators.adapters.modules import (
     value_at,
 )
 from coaxlike.core.paths import nested
-from coaxlike.ops.sampling.keys import is_key, subkeys
+from coaxlike.ops.sampling import draws
+from coaxlike.ops.sampling.keys import is_key
 from coaxlike.ops.trees.joining import check_same_shapes
 from coaxlike.typing import Key, Params, PyTree
 
@@ -102,7 +103,7 @@ class EquinoxAdapter(ModuleAdapter):
         sizes = [x.shape[0] for x in jax.tree.leaves(inputs) if jnp.ndim(x)]
         keys, run = key, for_one_row
         if sizes:
-            keys = subkeys(key, sizes[0]) if self._takes_key else None
+            keys = draws.split(key, sizes[0]) if self._takes_key else None
             run = jax.vmap(for_one_row, (axes, 0), (0, None), "batch")
         try:
             output, changed = run(inputs, keys)

@@ -7,7 +7,7 @@ from typing import Any
 from coaxlike._base.public import stored
 from coaxlike.approximators.adapters.arguments import ByPosition, is_module, modes, without_first
 from coaxlike.approximators.adapters.interface import Call
-from coaxlike.ops.sampling.keys import subkeys
+from coaxlike.ops.sampling import draws
 from coaxlike.typing import Key, Params, PyTree
 
 LIBRARY = "flax.linen"
@@ -50,7 +50,7 @@ class LinenAdapter(ByPosition):
 
     def _prepared(self, key: Key | None, call: Call) -> tuple[dict[str, Key], Any]:
         # Any other stream falls back on "params", but nn.scan and nn.vmap split "dropout" by name.
-        first, second, third = subkeys(key, 3)
+        first, second, third = draws.split(key, 3)
         return {"params": first, "dropout": second}, lambda module: self._call(module, third, call)
 
     def _in_mode(self, call: Call) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 from coaxlike._base.checks import is_traced
 from coaxlike.approximators.adapters.arguments import ByPosition, without_first
 from coaxlike.approximators.adapters.interface import Call
-from coaxlike.ops.sampling.keys import subkeys
+from coaxlike.ops.sampling import draws
 from coaxlike.typing import Key, Params, PyTree
 
 Path: TypeAlias = tuple[Hashable, ...]
@@ -66,7 +66,7 @@ class ModuleAdapter(ByPosition):
         return new
 
     def init(self, key: Key, call: Call) -> tuple[Params, Params, PyTree]:
-        first, second = subkeys(key)
+        first, second = draws.split(key)
         module = self._built if self._constructor is None else self._constructor(first)
         weights = self._weights(module)
         params, state = jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), weights)

@@ -20,7 +20,7 @@ from coaxlike.approximators.adapters.modules import (
     value_at,
 )
 from coaxlike.core.paths import nested
-from coaxlike.ops.sampling.keys import subkey, subkeys
+from coaxlike.ops.sampling import draws
 from coaxlike.typing import Key, Params, PyTree
 
 LIBRARY = "flax.nnx"
@@ -68,13 +68,13 @@ class NnxAdapter(ModuleAdapter):
         streams: list[Key] = []
 
         def next_key() -> Key:
-            streams.append(subkey(key, len(streams)))
+            streams.append(draws.fold_in(key, len(streams)))
             return streams[-1]
 
         def fill(path: jax.tree_util.KeyPath, leaf: Any) -> Any:
             if isinstance(leaf, nnx.RngKey):  # it has a shape in a stack of layers
                 shape = leaf.get_raw_value().shape
-                value = subkeys(next_key(), shape) if shape else next_key()
+                value = draws.split(next_key(), shape) if shape else next_key()
             elif isinstance(leaf, nnx.RngCount):
                 value = jnp.zeros_like(leaf.get_raw_value())
             elif _is_variable(leaf) or is_array(leaf):

@@ -16,7 +16,7 @@ from coaxlike.approximators.adapters.arguments import (
     without_first,
 )
 from coaxlike.approximators.adapters.interface import Call
-from coaxlike.ops.sampling.keys import subkeys
+from coaxlike.ops.sampling import draws
 from coaxlike.typing import Key, Params, PyTree
 
 
@@ -37,7 +37,7 @@ class PairAdapter(ByPosition):
         return without_first(self._apply, 1 + self._has_state)
 
     def init(self, key: Key, call: Call) -> tuple[Params, Params, PyTree]:
-        first, second = subkeys(key)
+        first, second = draws.split(key)
         if (arguments := without_first(self._init)).parameters:
             made = call_by_name(partial(self._init, first), arguments, call, modes(True))
         else:

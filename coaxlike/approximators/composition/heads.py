@@ -20,7 +20,7 @@ from coaxlike.approximators.composition.examples import Examples
 from coaxlike.approximators.composition.rows import check_one_row, first_row, num_rows, per_action
 from coaxlike.core.closure_keys import note_draw
 from coaxlike.ops.arrays.means import greedy_weights, masked_sum
-from coaxlike.ops.sampling.keys import subkeys
+from coaxlike.ops.sampling import draws
 from coaxlike.ops.spaces.members import space_of
 from coaxlike.proba_dists import DiscretizedIntervalDist, EmpiricalQuantileDist, ProbaDist
 from coaxlike.proba_dists.base import Distribution, ValueDistribution
@@ -152,7 +152,7 @@ class DistributionHead:
     def sample(self, output: Batch, key: Key) -> tuple[Batch, jax.Array]:
         """Do what :meth:`draw` does, with gradients that stay exact where a squashing saturates."""
         note_draw()
-        first, second = subkeys(key)
+        first, second = draws.split(key)
         X, logP = self.dist._sample_with_logp(output, first)
         return self.dist.postprocess_variate(second, X, batch_mode=True), logP
 

@@ -13,7 +13,7 @@ from coaxlike.approximators.composition.examples import ExampleData, Examples, M
 from coaxlike.approximators.composition.rows import num_rows
 from coaxlike.ops import check_preprocessors, default_preprocessor
 from coaxlike.ops.arrays.means import masked_sum
-from coaxlike.ops.sampling.keys import subkeys
+from coaxlike.ops.sampling import draws
 from coaxlike.ops.spaces.members import space_of
 from coaxlike.ops.spaces.preprocessing import DefaultPreprocessor, ObservationPreprocessor
 from coaxlike.proba_dists.base import Distribution
@@ -50,7 +50,7 @@ class Observations:
         self, key: Key, S: Batch, A: Batch, dist: Distribution | None
     ) -> tuple[Key, Batch, Batch]:
         """Return the key that is left for the network, and the features of ``S`` and of ``A``."""
-        first, second = subkeys(key)
+        first, second = draws.split(key)
         return second, self.observation_preprocessor(first, S), None
 
     def arguments(self, key: Key, S: Batch, A: Batch) -> tuple[Key, tuple[Batch, ...]]:
@@ -123,7 +123,7 @@ class ObservationsAndActions:
     def preprocess(
         self, key: Key, S: Batch, A: Batch, dist: Distribution | None
     ) -> tuple[Key, Batch, Batch]:
-        first, second, third = subkeys(key, 3)
+        first, second, third = draws.split(key, 3)
         S = self.observation_preprocessor(first, S)
         if A is None:
             return third, S, None
@@ -144,7 +144,7 @@ class ObservationsAndActions:
             return key, (S, A)
         if not isinstance(space := self.action_space, Discrete):
             raise ValueError(f"an action is needed unless the space is Discrete, got {space}")
-        first, second = subkeys(key)
+        first, second = draws.split(key)
         every = np.arange(int(space.n)) + int(space.start)
         A = self.action_features(first, jnp.tile(every, num_rows(S)))
         return second, (jax.tree.map(lambda x: jnp.repeat(x, int(space.n), axis=0), S), A)
@@ -178,5 +178,5 @@ def variates_as_features(
         return dist._as_features(X)
     if agree(space, preprocessor, dist.preprocess_variate):
         return X
-    first, second = subkeys(key)
+    first, second = draws.split(key)
     return preprocessor(first, dist.postprocess_variate(second, X, batch_mode=True))

@@ -15,7 +15,7 @@ from coaxlike.approximators.adapters.interface import Call
 from coaxlike.approximators.composition.heads import Head, ValueHead
 from coaxlike.approximators.composition.pipeline import Pipeline
 from coaxlike.approximators.composition.rows import num_rows, per_action, with_rows
-from coaxlike.ops.sampling.keys import subkeys
+from coaxlike.ops.sampling import draws
 from coaxlike.reductions import Reduction
 from coaxlike.typing import Batch, Key, Params, PyTree
 
@@ -54,11 +54,11 @@ class Stack:
     def _apply_all(
         self, params: Params, state: Params, key: Key, call: Call
     ) -> tuple[Batch, Params]:
-        outputs, state = self._apply(params, state, subkeys(key, self.size + 1)[1:], call=call)
+        outputs, state = self._apply(params, state, draws.split(key, self.size + 1)[1:], call=call)
         return _moved(outputs, 0, -1), state  # the inputs expect rows and actions to come first
 
     def _reduce(self, params: Params, state: Params, key: Key, call: Call) -> tuple[Batch, Params]:
-        keys = subkeys(key, self.size + 1)
+        keys = draws.split(key, self.size + 1)
         members, chosen = (params, state, keys[1:]), self._reduction._choose(keys[0], self.size)
         if chosen is None:
             outputs, state = self._apply(*members, call=call)

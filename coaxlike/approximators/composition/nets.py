@@ -19,7 +19,8 @@ from coaxlike.core.paths import component_paths, join
 from coaxlike.core.seeding import Seeded
 from coaxlike.errors import TraceError
 from coaxlike.ops.arrays.arguments import is_integer
-from coaxlike.ops.sampling.keys import advance, subkey
+from coaxlike.ops.sampling import draws
+from coaxlike.ops.sampling.keys import advance
 from coaxlike.typing import Key, PyTree
 
 
@@ -68,7 +69,7 @@ def nets_of(copies: Iterable[Agent], key: Key) -> Nets:
             setattr(nets, name, getattr(parts, name))
     for i, node in enumerate(walk([nets])[1]):
         if isinstance(node, Seeded):
-            node._key = jax.random.key_data(subkey(key, i))
+            node._key = jax.random.key_data(draws.fold_in(key, i))
     return nets
 
 

@@ -13,7 +13,7 @@ from coaxlike.core.agent import Agent
 from coaxlike.core.closure_keys import closure_key, draws_so_far
 from coaxlike.core.seeding import Seeded
 from coaxlike.errors import TraceError
-from coaxlike.ops.sampling.keys import subkey
+from coaxlike.ops.sampling import draws
 from coaxlike.typing import Batch, Key, Params
 
 #: A function from ``(params, state, key, is_training)`` to the output and the new state.
@@ -77,7 +77,7 @@ def read(f: Any, key: Key, evaluate: Evaluate, is_training: bool | None = None) 
     is_trained = loss is not None and getattr(f, "_is_trained", False)
     is_training = is_trained if is_training is None else is_training
     # A count in Python gives each call its own key with no write, so it works under a nested vmap.
-    key = subkey(key, 0 if loss is None else next(loss.calls))
+    key = draws.fold_in(key, 0 if loss is None else next(loss.calls))
     params, state = f.params, f.function_state
     is_stale = loss is not None and (f._trace != loss.trace or staging_trace() is not loss.stage)
     if is_stale and depends_on(lambda key: evaluate(params, state, key, is_training)[0], key):

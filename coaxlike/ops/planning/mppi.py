@@ -13,7 +13,6 @@ from coaxlike.ops.arrays.arguments import as_array, as_count, as_floats, promote
 from coaxlike.ops.arrays.means import masked_product
 from coaxlike.ops.arrays.rows import by_row, not_negative, positive, readable, shaped
 from coaxlike.ops.sampling import draws
-from coaxlike.ops.sampling.keys import subkeys
 from coaxlike.typing import Array, ArrayLike, Key, Scalar
 
 _categorical = draws.without_loop(jax.random.categorical)
@@ -113,7 +112,7 @@ def mppi(
     temperature = jnp.asarray(positive(temperature, "temperature"), mean.dtype)
     limits = _checked_limits(min_std, max_std, bounds)
 
-    keys, std = subkeys(rng, num_iterations + 1), limits[1]
+    keys, std = draws.split(rng, num_iterations + 1), limits[1]
     is_broken = jnp.zeros(mean.shape[1:-1], bool)
     for i in range(num_iterations):
         A = _candidates(keys[i], mean, std, proposals, bounds, num_samples)
@@ -227,7 +226,7 @@ def _plan(
 ) -> Plan:
     A = elites.A[0, 0]
     if not greedy:
-        keys = subkeys(rng)
+        keys = draws.split(rng)
         chosen = _categorical(keys[0], jnp.log(elites.weights), axis=0)
         A = jnp.take_along_axis(elites.A[0], chosen[None, ..., None], axis=0)[0]
         A = jnp.clip(A + std[0] * draws.normal(keys[1], A.shape, A.dtype), *bounds[:, 0])

@@ -10,7 +10,6 @@ from coaxlike._base.limits import MOST_UNROLLED
 from coaxlike.ops.arrays.arguments import as_array, as_count, as_floats
 from coaxlike.ops.arrays.rows import row_losses, shaped, zero_rows
 from coaxlike.ops.sampling import draws
-from coaxlike.ops.sampling.keys import subkeys
 from coaxlike.typing import ArrayLike, Key
 
 #: Maps points of shape ``(..., D)`` and times of shape ``(..., 1)`` to velocities.
@@ -94,7 +93,7 @@ def _evaluate(velocity: Velocity, X: jax.Array, t: jax.Array) -> jax.Array:
 @jax.jit
 def _on_paths(rng: Key, A: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Return a random point on a path from noise to each row, its time and its velocity."""
-    keys = subkeys(rng)
+    keys = draws.split(rng)
     noise = draws.normal(keys[0], A.shape, A.dtype)
     t = draws.uniform(keys[1], (*A.shape[:-1], 1), A.dtype)
     return (1 - t) * noise + t * A, t, A - noise

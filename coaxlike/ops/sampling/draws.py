@@ -122,3 +122,8 @@ uniform = without_loop(jax.random.uniform)
 normal = without_loop(jax.random.normal)
 choice = without_loop(jax.random.choice)
 randint = without_loop(jax.random.randint)
+
+
+def separate_keys(key: Key, number: int) -> list[Key]:
+    """Return the keys of ``split``, each computed alone, which a GPU does in one kernel less."""
+    return [fold_in(key, i) for i in range(number)]

@@ -1,6 +1,5 @@
-"""Makes random keys from seeds and from other keys. A stream is held as two uint32 words."""
+"""Converts between the forms of random keys. A component's stream is held as two uint32 words."""
 
-import math
 import zlib
 from typing import cast
 
@@ -13,8 +12,6 @@ from coaxlike._compat import encrypt
 from coaxlike.typing import Array, Key, Seed
 
 _encrypt = seldom_run(encrypt)
-
-_STRIDES = np.array([0xB5297A4D, 0x68E31DA5], np.uint32)  # odd, so that their multiples differ
 
 
 def is_key(x: object) -> bool:
@@ -75,36 +72,6 @@ def advance(words: jax.Array) -> jax.Array:
     """Add 1 to the 64-bit counter that two words hold."""
     carry = words[1] == np.uint32(2**32 - 1)
     return words + jnp.where(np.array([False, True]) | carry, np.uint32(1), np.uint32(0))
-
-
-def subkey(key: Key, index: jax.Array | int) -> Key:
-    """Return a key whose draws are unrelated to those of ``key`` and of any other index.
-
-    This stands in for ``jax.random.fold_in``, which runs the whole cipher. Each draw runs that
-    anyway, so keys need only differ, and a few operations that fuse with the draw see to that.
-    """
-    return _children(key, np.uint32(index) if isinstance(index, int) else index.astype(np.uint32))
-
-
-def subkeys(key: Key, shape: int | tuple[int, ...] = 2) -> Key:
-    """Return :func:`subkey` for each index of an array of this shape, as ``split`` would."""
-    shape = shape if isinstance(shape, tuple) else (shape,)
-    return _children(key, jax.lax.iota(np.uint32, math.prod(shape)).reshape(shape))
-
-
-@jax.jit
-def _children(key: Key, indices: Array) -> Key:
-    words = jax.random.key_data(key)
-    if words.ndim != 1:
-        raise ValueError(f"expected one random key, got an array {words.shape[:-1]} of them")
-    # The mixing is one to one, and keeps the subkeys of related keys from meeting. It is the
-    # finaliser of MurmurHash3 (Appleby 2011).
-    for shift, factor in (16, 0x85EBCA6B), (13, 0xC2B2AE35):
-        words = (words ^ (words >> np.uint32(shift))) * np.uint32(factor)
-    words = jax.lax.broadcast(words ^ (words >> np.uint32(16)), indices.shape)
-    strides = jax.lax.broadcast(np.resize(_STRIDES, words.shape[-1]), indices.shape)
-    words += (indices[..., None] + np.uint32(1)) * strides
-    return jax.random.wrap_key_data(words, impl=jax.random.key_impl(key)) if is_key(key) else words
 
 
 def is_like_keys(x: object, shape: tuple[int, ...] = ()) -> bool:

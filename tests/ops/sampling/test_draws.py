@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 from coaxlike.ops import argmax
 from coaxlike.ops.arrays.means import greedy_weights
 from coaxlike.ops.sampling import draws
-from coaxlike.ops.sampling.keys import as_key, subkey, subkeys
+from coaxlike.ops.sampling.keys import as_key
 from tests.lowering import cuda_operations
 
 
 def numbers(random, key):
+    key = random.fold_in(random.split(key, 3)[2], 7)
     return (
-        jax.random.key_data(random.fold_in(random.split(key, 3)[2], 7)),
-        random.randint(key, (3,), 0, 1000),
+        jax.random.key_data(key),
         random.bits(key, (2, 3)),
         random.bits(key, (5,), jnp.uint8),
         random.uniform(key, (2,)),
@@ -39,8 +39,15 @@ def test_other_keys_give_what_jax_gives(make):
     )
 
 
-def test_there_is_no_loop():
-    assert "while" not in compiled.lower(draws, jax.random.key(0)).as_text()
+def test_separate_keys_are_those_of_split():
+    key = jax.random.key(3)
+    assert (jnp.stack(draws.separate_keys(key, 3)) == jax.random.split(key, 3)).all()
+
+
+def test_there_is_no_loop_and_keys_stay_jax_own():
+    key = jax.random.key(0)
+    assert "while" not in compiled.lower(draws, key).as_text()
+    assert jax.jit(draws.split)(key).dtype == key.dtype
 
 
 def test_a_gpu_gets_the_operations_of_jax():
@@ -52,18 +59,18 @@ def test_a_gpu_gets_the_operations_of_jax():
 
 def test_no_kernel_repeats_a_draw_when_a_chain_of_them_is_unrolled():
     def step(key, _):
-        key, other = subkeys(key)
-        x = draws.uniform(subkey(other, 1), (3,))
+        key, other = draws.split(key)
+        x = draws.uniform(draws.fold_in(other, 1), (3,))
         return key, (x.max(), x + 1)
 
     unrolled = jax.jit(lambda key: jax.lax.scan(step, key, length=6, unroll=2))
     text = unrolled.lower(jax.random.key(0)).compile().as_text()
-    assert text.count(" shift-left(") == 2 * 20  # steps and rounds
+    assert text.count(" shift-left(") == 2 * 3 * 20  # steps, draws and rounds
 
 
 def test_the_size_of_a_draw_may_be_symbolic():
     def draw(key, x):
-        return draws.uniform(subkey(key, 1), x.shape), argmax(key, x)
+        return draws.uniform(draws.fold_in(key, 1), x.shape), argmax(key, x)
 
     key, x = jax.random.key(0), np.ones((5, 3), np.float32)
     rows = jax.ShapeDtypeStruct(jax.export.symbolic_shape("rows, 3"), np.float32)
