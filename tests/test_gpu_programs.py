@@ -12,7 +12,7 @@ import pytest
 
 import coaxlike
 from coaxlike import _compat, ops
-from coaxlike.core import tuning
+from coaxlike.core import control, tuning
 from coaxlike.core.graph import leaves_of, walk
 from coaxlike.core.programs import Constants
 from coaxlike.learners import guard
@@ -85,12 +85,13 @@ def step_and_agent(name):
 
 
 def chunk_operations(step, agent):
-    """Those of the program that ``training.run`` would dispatch."""
+    """Those of the program that ``training.run`` would dispatch, with a loop's round taken once."""
     graph, nodes = walk([agent])
     with mock.patch.object(tuning, "has_accelerator", lambda: True):
         program = chunk_program.compile_chunk(step, graph, 0, None, Constants(), StopSwitch())
     groups = chunk_program.by_donation(graph, leaves_of(graph, nodes))
-    return cuda_operations(program.run, *groups, np.int32(0), np.int32(0))
+    with mock.patch.object(control, "_MOST_OPERATIONS", 0):  # so that nothing is unrolled
+        return cuda_operations(program.run, *groups, np.int32(0), np.int32(0))
 
 
 def waits(operations):

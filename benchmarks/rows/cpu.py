@@ -106,9 +106,10 @@ def _solve(name: str, env: str, algorithm: str, goal: int, *more: Entry, **targe
     return Row(name, title, "s", entries, "slow", cold=True, seeded=True, note=note)
 
 
-def _start(algorithm: str, ours: str, bare: str, **options: Any) -> Row:
+def _start(algorithm: str, ours: str, bare: str, smoke: Any = None, **options: Any) -> Row:
     options |= {"report": "start"}
-    entries = Entry("coaxlike", ours, options), Entry("bare JAX", bare, options, must=0.8, aim=1)
+    peer = Entry("bare JAX", bare, options, must=0.8, aim=1, smoke=smoke)
+    entries = Entry("coaxlike", ours, options), peer
     title = f"From imports done to the first result, {algorithm}"
     return Row(f"start_{algorithm.lower()}", title, "s", entries, "slow", cold=True, share=0)
 
@@ -339,7 +340,7 @@ GROWTH = [
 _AS_ZOO = {"parameters": "its networks are as wide as those of RL Zoo"}
 
 SLOW = [
-    _start("PPO", "ppo", "ppo_bare", rollouts=1),
+    _start("PPO", "ppo", "ppo_bare", TINY_PPO, rollouts=1),
     _start("SAC", "sac_compiled", "sac_compiled_bare", steps=1, capacity=1_000),
     _solve("solve_cartpole", "CartPole-v1", "PPO", 475, must=1, aim=2),
     Row(

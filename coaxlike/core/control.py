@@ -15,7 +15,7 @@ from coaxlike.core.programs import Constants
 from coaxlike.typing import PyTree
 
 # A larger function would gain little from being unrolled, and take long to compile.
-_UNROLLED, _MOST_OPERATIONS = 8, 400
+_UNROLLED, _MOST_OPERATIONS = 8, 600
 
 
 class _Effect:
