@@ -55,7 +55,8 @@ def test_a_failed_program_shows_its_error():
 
 
 def test_a_smoke_run_covers_every_peerless_program():
-    timed = [row for row in cpu.ROWS if row.group != "kernels"]  # those are the GPU's programs
+    # Those two groups also use programs of the GPU's rows, which have their own smoke run.
+    timed = [row for row in cpu.ROWS if row.group not in ("kernels", "devices")]
     peerless = {e.program for row in timed for e in row.entries if e.peer is None}
     assert {e.program for row in cpu.ROWS for e in variants.tiny(row).entries} == peerless
 
