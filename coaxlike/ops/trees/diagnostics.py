@@ -36,7 +36,7 @@ def max_and_norm(tree: chex.ArrayTree) -> tuple[jax.Array, jax.Array]:
 
 
 def stays_finite(old: PyTree, new: PyTree, given: PyTree = ()) -> jax.Array:
-    """Return whether all of ``given`` is finite, and every float of ``old`` that was still is.
+    """Return whether ``given`` is finite, and ``new`` is finite wherever ``old`` is.
 
     An element of ``old`` may be infinite by design, as in some optimisers' states.
     """
