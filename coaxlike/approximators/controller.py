@@ -11,12 +11,13 @@ import numpy as np
 from coaxlike._base.checks import Failure, collect_checks, on_failure
 from coaxlike._compat import depends_on
 from coaxlike.approximators.base import Approximator
+from coaxlike.approximators.carries import InitialCarry, checked_carry
 from coaxlike.approximators.composition.axes import as_rows, keeping_axes, single
 from coaxlike.approximators.composition.nets import FixedParts, check_names, nets_of, only_reading
 from coaxlike.approximators.composition.reading import inside_loss
 from coaxlike.approximators.composition.rows import check_one_row, first_member, num_rows
 from coaxlike.approximators.distributions import choosing
-from coaxlike.approximators.memory import InitialCarry, Memory, checked_carry
+from coaxlike.approximators.memory import Memory
 from coaxlike.core.closure_keys import draws_so_far, note_draw
 from coaxlike.core.graph import parts_in, walk
 from coaxlike.core.methods import compiled

@@ -1,6 +1,5 @@
 """The carry of a recurrent network, in acting and in replay."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -10,8 +9,16 @@ import numpy as np
 from coaxlike._base.public import stored
 from coaxlike._compat import as_varying, varying_axes
 from coaxlike.approximators.adapters import calling
-from coaxlike.approximators.adapters.interface import Call
 from coaxlike.approximators.base import Approximator
+from coaxlike.approximators.carries import (
+    InitialCarry,
+    first_carry,
+    for_agents,
+    merge_agents,
+    output_and_carry,
+    repeat_rows,
+    starts_of_agents,
+)
 from coaxlike.approximators.composition.axes import leading_axes, restored, single
 from coaxlike.approximators.composition.heads import DistributionHead
 from coaxlike.approximators.composition.inputs import Inputs
@@ -21,14 +28,13 @@ from coaxlike.approximators.distributions import without_nan
 from coaxlike.core.fields import State
 from coaxlike.core.methods import compiled
 from coaxlike.core.seeding import Seeded
-from coaxlike.envs.teams.spaces import agents_sharing, seen_by_agents, spread
-from coaxlike.ops.arrays.arguments import as_array, as_count
+from coaxlike.envs.teams.spaces import agents_sharing, seen_by_agents
+from coaxlike.ops.arrays.arguments import as_count
 from coaxlike.ops.arrays.batching import check_lead
 from coaxlike.ops.arrays.recurrence import checked_starts, restarted, scan_episodes
 from coaxlike.ops.sampling import draws
 from coaxlike.ops.sampling.keys import as_key
 from coaxlike.ops.spaces.members import space_of
-from coaxlike.ops.trees.joining import check_same_shapes
 from coaxlike.typing import (
     Array,
     ArrayLike,
@@ -40,8 +46,6 @@ from coaxlike.typing import (
     PyTree,
     Seed,
 )
-
-InitialCarry = Callable[[int], Batch]
 
 
 @stored
@@ -65,7 +69,7 @@ class Memory(Seeded):
     _num_agents = 0  # if it is not 0, the carry has an axis of agents after that of the games
 
     def _start_memory(self, initial_carry: InitialCarry, env: HasSpaces) -> None:
-        self._initial = _first_carry(initial_carry)
+        self._initial = first_carry(initial_carry)
         if names := agents_sharing(space_of(env, "observation")):
             self._num_agents = len(names)
         self.carry = self._new_carry(as_count(getattr(env, "num_envs", 1), "num_envs"), 0)
@@ -78,7 +82,7 @@ class Memory(Seeded):
         self.carry = as_varying(self._new_carry(size, axis), varying_axes(self.carry))
 
     def _new_carry(self, size: int, axis: int) -> Batch:
-        carry = _repeated(self._initial, size, axis)
+        carry = repeat_rows(self._initial, size, axis)
         return for_agents(carry, self._num_agents, axis + 1) if self._num_agents else carry
 
     @property
@@ -87,7 +91,7 @@ class Memory(Seeded):
         return self
 
     def _first_rows(self, size: int) -> Batch:
-        return _repeated(self._initial, size)
+        return repeat_rows(self._initial, size)
 
     def _restarted_carry(self, starts: ArrayLike, rows: set[int]) -> Batch:
         """Return the carry for a step of so many rows, with one batch axis."""
@@ -95,7 +99,7 @@ class Memory(Seeded):
         held = f"each of {lead[0]} environments"
         if self._num_agents:
             held = f"{lead[1]} agents in each of {lead[0]} games"
-            carry, starts = _merged(carry, 0), _starts_of_agents(starts, lead)
+            carry, starts = merge_agents(carry, 0), starts_of_agents(starts, lead)
         starts = checked_starts(starts, 1)
         if wrong := (rows | {len(starts)}) - {num_rows(carry)}:
             raise ValueError(
@@ -124,7 +128,7 @@ class Recurrent(Memory, Approximator):
         initial = self._initial
 
         def output_in(result: PyTree) -> Batch:
-            return self._for_head(_output_and_carry(result, initial)[0])
+            return self._for_head(output_and_carry(result, initial)[0])
 
         self._build(func, env, inputs, random_seed, [initial], output_in)
 
@@ -146,7 +150,7 @@ class Recurrent(Memory, Approximator):
         *features, carry = inputs
         call = calling.call_with(features, self._cast, is_training, [carry])
         result, state = calling.apply(self._func, params, state, rng, call)
-        output, carry = _output_and_carry(result, carry)
+        output, carry = output_and_carry(result, carry)
         size, own = num_rows(features), self._for_head(output)
         output = jax.tree.map(
             lambda x: with_rows(x, size, x is own and self._head.shares_rows),
@@ -192,8 +196,8 @@ class Recurrent(Memory, Approximator):
         steps = {"S": S, "S_next": S_next, "A": A, "A_next": A_next}
         for name, X in {**steps, "carry": carry}.items():
             check_lead(X, name, lead[1:] if name == "carry" else lead)
-        starts, carry = _starts_of_agents(starts, lead), _merged(carry, 0)
-        rows = self._unroll(starts=starts, carry=carry, burn_in=burn_in, **_merged(steps, 1))
+        starts, carry = starts_of_agents(starts, lead), merge_agents(carry, 0)
+        rows = self._unroll(starts=starts, carry=carry, burn_in=burn_in, **merge_agents(steps, 1))
         output, ahead = restored(rows[:2], lead[1:], 1)
         return Unrolled(output, ahead, restored(rows.carry, lead[1:]))
 
@@ -270,73 +274,6 @@ class Recurrent(Memory, Approximator):
         if {*map(num_rows, features)} != {starts.size}:
             raise ValueError(f"{message}, and then one member of its space, got {shapes}")
         return jax.tree.map(lambda x: x.reshape(*starts.shape, *x.shape[1:]), features)
-
-
-def _first_carry(initial_carry: InitialCarry) -> Batch:
-    if not callable(initial_carry):
-        raise TypeError(
-            "initial_carry must be a function of the batch size, such as "
-            f"lambda n: hk.LSTM(64).initial_state(n), got {type(initial_carry).__name__}"
-        )
-    adapter, call = calling.adapter_for(initial_carry), Call((1,), {}, False)
-    if any(adapter.init(jax.random.key(0), call)[:2]):
-        raise TypeError("initial_carry must make no weights: the initial carry is a constant")
-    carry, _, _ = adapter.apply({}, {}, None, call)
-    carry = jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), carry)
-    shapes = [x.shape for x in jax.tree.leaves(carry)]
-    if not shapes or any(shape[:1] != (1,) for shape in shapes):
-        raise TypeError(f"initial_carry(1) must give arrays of one row, got the shapes {shapes}")
-    return carry
-
-
-def _repeated(carry: Batch, size: int, axis: int = 0) -> Batch:
-    return jax.tree.map(lambda x: jnp.repeat(x, size, axis=axis), carry)
-
-
-def for_agents(carry: Batch, count: int, axis: int = 1) -> Batch:
-    """Repeat a carry along a new axis of agents."""
-    return _repeated(jax.tree.map(lambda x: jnp.expand_dims(x, axis), carry), count, axis)
-
-
-def _merged(tree: Batch, axis: int) -> Batch:
-    """Merge the axis of games with that of agents, which follows it."""
-
-    def merge(x: Array) -> Array:
-        games, agents, *rest = x.shape[axis:]
-        return x.reshape(*x.shape[:axis], games * agents, *rest)
-
-    return jax.tree.map(merge, tree)
-
-
-def _starts_of_agents(starts: ArrayLike, lead: tuple[int, ...]) -> Array:
-    """Return a flag for each row, given one for each game or for each of its agents."""
-    starts = jnp.asarray(as_array(starts, "starts"))
-    if starts.shape not in (lead, lead[:-1]):
-        raise ValueError(
-            f"starts must have shape {lead[:-1]} for the games, or {lead} for their agents, got "
-            f"{starts.shape}. To act in another number of games, reset(num_envs) a copy."
-        )
-    return _merged(starts if starts.shape == lead else spread(starts, lead), len(lead) - 2)
-
-
-def _output_and_carry(result: Any, old: Batch) -> tuple[Batch, Batch]:
-    if not (isinstance(result, tuple | list) and len(result) == 2):
-        raise TypeError(f"func must return (output, carry), got {type(result).__name__}")
-    return result[0], checked_carry(result[1], old)
-
-
-def checked_carry(carry: Batch, old: Batch) -> Batch:
-    """Check a carry that a user's function returned, and give it the dtypes of the old one."""
-    check_same_shapes("the carry that func returns", old, carry)
-
-    def like(new: jax.Array, old: jax.Array) -> jax.Array:
-        if jnp.issubdtype(new.dtype, jnp.inexact) and not jnp.issubdtype(old.dtype, jnp.inexact):
-            raise TypeError(
-                f"func returns a carry of {new.dtype} for an initial one of {old.dtype}"
-            )
-        return new.astype(old.dtype)
-
-    return jax.tree.map(like, jax.tree.map(jnp.asarray, carry), old)
 
 
 def act_once(pi: Any, s: Observation, return_logp: bool) -> Any:

@@ -6,13 +6,14 @@ from typing import Any
 import jax
 
 from coaxlike.approximators.adapters.calling import Func
+from coaxlike.approximators.carries import InitialCarry
 from coaxlike.approximators.composition.axes import (
     keeping_axes,
 )
 from coaxlike.approximators.composition.heads import DistributionHead, ScalarHead, over_actions
 from coaxlike.approximators.composition.inputs import Observations, ObservationsAndActions
 from coaxlike.approximators.distributions import choosing
-from coaxlike.approximators.memory import InitialCarry, Recurrent, act_once, choose_actions
+from coaxlike.approximators.memory import Recurrent, act_once, choose_actions
 from coaxlike.core.methods import compiled
 from coaxlike.ops.spaces.members import space_of
 from coaxlike.proba_dists.base import Distribution

@@ -11,8 +11,9 @@ import numpy as np
 from gymnasium.spaces import Space
 
 from coaxlike._base.checks import require
+from coaxlike.approximators.carries import for_agents
 from coaxlike.approximators.composition.rows import num_rows
-from coaxlike.approximators.memory import Memory, Unrolled, for_agents
+from coaxlike.approximators.memory import Memory, Unrolled
 from coaxlike.core.fields import Number
 from coaxlike.core.graph import parts_in
 from coaxlike.core.methods import compiled
