@@ -32,11 +32,6 @@ def _always_copy_replay() -> None:
     _set("_rows.storage.Storage._give_up", lambda field, *place: copy(field._send(*place)))
 
 
-def _default_compiler_options() -> None:
-    _replace("_compat.compiler_options", lambda is_eager: None)
-    _replace("_compat.quick_compiler_options", lambda: None)
-
-
 def _always_draw_for_ties() -> None:
     draw_extreme = _private("ops.policies.selection._draw_extreme")
 
@@ -50,7 +45,7 @@ def _always_draw_for_ties() -> None:
 SWITCHES: dict[str, Callable[[], None]] = {
     "packed_weights": lambda: _set("core.packing._LARGEST_PACKED", -1),
     "rewriting": lambda: _replace("core.tuning._faster", lambda eqn, is_eager: None),
-    "compiler_options": _default_compiler_options,
+    "compiler_options": lambda: _set("_compat.options._usable", lambda options: None),
     "unrolled_draws": lambda: _set("ops.sampling.draws._UNROLLED", "threefry2x32"),
     "lazy_ties": _always_draw_for_ties,
     "donation": _always_copy_replay,

@@ -12,7 +12,7 @@ import numpy as np
 import coaxlike
 from benchmarks.harness.protocol import Dispatch
 from coaxlike import envs, training
-from coaxlike._compat import GPU_LOOP_OPTIONS
+from coaxlike._compat.options import GPU_LOOP_OPTIONS
 from coaxlike.core.graph import walk
 from coaxlike.training.chunk_program import by_donation
 
@@ -66,7 +66,7 @@ def dispatched_on_a_gpu(step: Any, agent: coaxlike.Agent) -> Dispatch:
     try:
         with (
             mock.patch("coaxlike.core.tuning.has_accelerator", lambda: True),
-            mock.patch("coaxlike.core.tuning.compiler_options", lambda is_eager: None),
+            mock.patch("coaxlike._compat.options.for_loop", lambda jaxpr: None),
             mock.patch("coaxlike.training.chunks.CompiledSteps._in_jax", catch),
         ):
             # A new function, since the agent keeps the program that it has for a CPU.

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 
 from coaxlike._base.checks import is_eager
-from coaxlike._compat import quick_compiler_options
+from coaxlike._compat import options
 
 _Argnums = int | Sequence[int]
 
@@ -59,5 +59,5 @@ class _Jitted:
 def seldom_run(func: Callable[..., Any]) -> Callable[..., Any]:
     """Apply :func:`jax.jit` with little optimisation, for code such as an initialiser."""
     nested = jax.jit(func)  # JAX takes options only for a whole program
-    whole = functools.cache(lambda: jax.jit(func, compiler_options=quick_compiler_options()))
+    whole = functools.cache(lambda: jax.jit(func, compiler_options=options.for_seldom_run()))
     return lambda *args: (whole() if is_eager() else nested)(*args)

@@ -1,7 +1,6 @@
 """Wraps each private or experimental name of JAX and of Python that the library uses."""
 
 import _signal
-import functools
 import os
 import sys
 from collections.abc import Callable, Hashable, Iterator
@@ -101,52 +100,6 @@ def cpu_threads() -> int:
 
 def set_cpu_threads(number: int) -> None:
     os.environ["PJRT_NPROC"] = str(number)
-
-
-#: How XLA is to compile the loop of a run for a GPU.
-GPU_LOOP_OPTIONS: dict[str, Any] = {
-    # Otherwise it copies an array that is written in place, such as replay, round each branch.
-    "xla_gpu_copy_insertion_use_region_analysis": True,
-    # With WHILE, a loop of traced length does not wait for the host. The rest are XLA's defaults,
-    # which must be repeated, since this option replaces the whole list.
-    "xla_gpu_enable_command_buffer": (
-        "WHILE,CONDITIONAL,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,DYNAMIC_SLICE_FUSION,FUSION"
-    ),
-}
-
-
-@functools.cache
-def compiler_options(is_eager: bool) -> dict[str, Any] | None:
-    """Return XLA's options for an eager call or the loop of a run, if this version knows them.
-
-    On a CPU it may use the widest vectors. In an eager call, or with one thread, it mostly runs one
-    operation after another, since waking a thread takes longer than most operations on a small
-    network do. One large operation still uses every core.
-    """
-    if has_accelerator():
-        is_gpu_loop = jax.default_backend() == "gpu" and not is_eager
-        options = GPU_LOOP_OPTIONS.items() if is_gpu_loop else ()
-        return {name: x for name, x in options if _if_known({name: x})} or None
-    in_turn = is_eager or cpu_threads() == 1
-    order = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"} if in_turn else {}
-    return _if_known({"xla_cpu_prefer_vector_width": 512, **order})
-
-
-@functools.cache
-def quick_compiler_options() -> dict[str, Any] | None:
-    """Return XLA's options to optimise a CPU program little, and compile it four times as fast."""
-    if has_accelerator():
-        return None
-    older = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-    return _if_known({"xla_backend_optimization_level": 1, **older})
-
-
-def _if_known(options: dict[str, Any]) -> dict[str, Any] | None:
-    try:
-        jax.jit(lambda: 0, compiler_options=options).lower().compile()
-    except jax.errors.JaxRuntimeError:
-        return None
-    return options
 
 
 # The wrappers of these in the module signal take ten times as long.

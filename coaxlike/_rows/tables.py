@@ -212,15 +212,31 @@ def _leaf(arrays: list[Any], column: Column) -> Array:
 
 
 def _put_on_device(array: jax.Array, slots: Array, rows: Array, where: Array | None) -> jax.Array:
-    if len(slots) == 1 and where is not None:  # one kernel, where a scatter that drops takes three
-        old = jax.lax.dynamic_index_in_dim(array, slots[0], allow_negative_indices=False)
-        rows = jnp.where(where[0], rows, old)
-        return jax.lax.dynamic_update_index_in_dim(
-            array, rows, slots[0], 0, allow_negative_indices=False
+    if len(slots) == 1 and where is not None:
+        return jax.lax.platform_dependent(
+            array, slots, rows, where, cpu=_overwrite_one, default=_scatter_one
         )
+    return _scatter(array, slots, rows, where)
+
+
+def _scatter(array: jax.Array, slots: Array, rows: Array, where: Array | None) -> jax.Array:
     beyond = len(array) + np.arange(len(slots), dtype=np.int32)
     target = array.at[slots if where is None else jnp.where(where, slots, beyond)]
     return target.set(rows, **_DISTINCT_OR_DROPPED)
+
+
+def _scatter_one(array: jax.Array, slot: jax.Array, row: jax.Array, where: jax.Array) -> jax.Array:
+    # A second row, which is dropped, keeps XLA from splitting the scatter into three kernels.
+    slots, rows = (jnp.broadcast_to(x, (2, *x.shape[1:])) for x in (slot, row))
+    return _scatter(array, slots, rows, where & np.array([True, False]))
+
+
+def _overwrite_one(
+    array: jax.Array, slot: jax.Array, row: jax.Array, where: jax.Array
+) -> jax.Array:
+    old = jax.lax.dynamic_index_in_dim(array, slot[0], allow_negative_indices=False)
+    row = jnp.where(where[0], row, old)
+    return jax.lax.dynamic_update_index_in_dim(array, row, slot[0], 0, allow_negative_indices=False)
 
 
 def _put_on_host(arrays: list[Any], slots: Any, leaves: list[Any], where: Any) -> None:

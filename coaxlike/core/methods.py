@@ -12,7 +12,7 @@ from coaxlike.core.component import Component, Locked
 from coaxlike.core.graph import Changes, Graph, run_on_copies, slots_of, walk, write_back
 from coaxlike.core.programs import Constants, cached_program
 from coaxlike.core.results import Results, fetched
-from coaxlike.core.tuning import whole_program
+from coaxlike.core.tuning import whole_call
 
 F = TypeVar("F", bound=Callable[..., Any])
 P = TypeVar("P", bound="Program")
@@ -155,7 +155,7 @@ class Program:
         self._run = self._compile(program)
 
     def _compile(self, program: Callable[..., Any]) -> Callable[..., Any]:
-        return whole_program(program, is_eager=True)
+        return whole_call(program)
 
     def __call__(self, nodes: list[Component], arrays: list[Any], donate: Sequence[int]) -> Any:
         sent = [field._send(nodes[i], name) for i, name, field in self._slots]

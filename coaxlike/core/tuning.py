@@ -13,21 +13,33 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from coaxlike._compat import compiler_options, has_accelerator
+from coaxlike._compat import has_accelerator, options
 from coaxlike._compat.rewriting import JaxprEqn, rewritten
 from coaxlike.ops.sampling.draws import without_loop
 
 # Below these sizes, the gain is not worth a kernel more to compile.
-_MANY_BITS, _MANY_ROWS = 4096, 128
+_MANY_BITS, _MANY_ROWS = 4096, 64
 # Beyond these, XLA's own form is as fast.
 _FEW_TERMS, _FEW_UNITS = 4, 128
 
 
-def whole_program(function: Callable[..., Any], is_eager: bool) -> Callable[..., Any]:
-    """Apply ``jax.jit`` to an eager call or a chunk of a run, and donate its first argument."""
-    if not has_accelerator():
-        function = rewritten(function, partial(_faster, is_eager=is_eager))
-    return jax.jit(function, donate_argnums=0, compiler_options=compiler_options(is_eager))
+def whole_call(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Apply ``jax.jit`` to an eager call, and donate its first argument."""
+    tuned = _tuned(function, is_eager=True)
+    return jax.jit(tuned, donate_argnums=0, compiler_options=options.for_call())
+
+
+def whole_loop(function: Callable[..., Any], *args: Any) -> Any:
+    """Do the same for the loop of a run, with the options that suit it for such arguments."""
+    tuned = _tuned(function, is_eager=False)
+    jaxpr = jax.jit(tuned, donate_argnums=0).trace(*args).jaxpr.jaxpr
+    return jax.jit(tuned, donate_argnums=0, compiler_options=options.for_loop(jaxpr))
+
+
+def _tuned(function: Callable[..., Any], is_eager: bool) -> Callable[..., Any]:
+    if has_accelerator():
+        return function
+    return rewritten(function, partial(_faster, is_eager=is_eager))
 
 
 def _faster(eqn: JaxprEqn, is_eager: bool) -> Callable[..., jax.Array] | None:

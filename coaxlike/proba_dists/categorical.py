@@ -7,6 +7,7 @@ from gymnasium.spaces import Discrete
 
 from coaxlike.ops.arrays.arguments import positive_float
 from coaxlike.ops.arrays.means import greedy_weights, masked_sum
+from coaxlike.ops.arrays.short_axes import log_softmax
 from coaxlike.ops.spaces.preprocessing import DefaultPreprocessor
 from coaxlike.proba_dists.base import Distribution
 from coaxlike.proba_dists.inputs import check_space_type, read_batch, read_param
@@ -88,7 +89,7 @@ class LogitsDistribution(Distribution):
         return read_param(dist_params, "logits", (self._n,))
 
     def _log_probas(self, dist_params: PyTree) -> jax.Array:
-        return jax.nn.log_softmax(self._logits(dist_params))
+        return log_softmax(self._logits(dist_params))
 
     def _variates(self, X: ArrayLike) -> jax.Array:
         return read_batch("X", X, (self._n,))

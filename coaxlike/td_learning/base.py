@@ -7,9 +7,10 @@ from typing import Any, Literal, overload
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
-from coaxlike._base.checks import Failure, collect_checks
+from coaxlike._base.checks import Failure, collect_checks, on_failure
 from coaxlike._base.transitions import TransitionBatch
 from coaxlike.core.methods import compiled
 from coaxlike.learners import Learner
@@ -27,7 +28,11 @@ from coaxlike.ops.sampling import draws
 from coaxlike.regularizers import Regularizer
 from coaxlike.td_learning.controllers import weights_of
 from coaxlike.td_learning.successors import Successors
-from coaxlike.typing import Batch, Key, Metrics, Params, PyTree
+from coaxlike.typing import Array, Batch, Key, Metrics, Params, PyTree
+
+# A compiled run measures td_error_targ on every seventh row of a batch that has this many. An odd
+# stride meets each source of a batch whose rows alternate.
+_STRIDE, _MANY_ROWS = 7, 128
 
 
 @Learner.register
@@ -100,7 +105,9 @@ class TDLearner(BaseLearner):
             Each key is the class's name, a slash, and one of ``loss``, ``td_error`` (the
             weighted mean), ``td_error_targ`` (the same, of online minus target network),
             ``grads_max`` and ``grads_norm``. For an ensemble the loss is the sum over the members,
-            and errors and priorities are the means over them.
+            and errors and priorities are the means over them. ``td_error_targ`` costs a pass of
+            the target network, so a compiled run, which shows only its mean over many steps,
+            estimates it from a seventh of any batch of 128 rows or more.
 
         Raises:
             ~coaxlike.errors.NonFiniteError: As :meth:`coaxlike.learners.Learner.update` does.
@@ -129,13 +136,14 @@ class TDLearner(BaseLearner):
         target = self.target_func(self.target_params, self.target_function_state, keys[1], batch)
         target, reported = self._regularized(target, keys[2], batch)
         f, head, members = self._trained, self._trained._head, self._trained._members
-        inputs, lagged = self._inputs(batch), self._lagged_prediction(keys[3], batch)
+        inputs = self._inputs(batch)
+        lagged, W_lagged = self._lagged_prediction(keys[3], batch)
 
         def assess(output: Batch) -> list[jax.Array]:
             loss = head.loss(target, check_rows("S", batch, output), batch.W, self.loss_function)
             prediction = head.raw_mean(jax.lax.stop_gradient(output))
             errors = self._error(head.raw_mean(target), prediction), self._error(prediction, lagged)
-            return [loss, *(weighted_mean(batch.W, error) for error in errors)]
+            return [loss, *map(weighted_mean, (batch.W, W_lagged), errors)]
 
         with collect_checks(Failure.IGNORED):  # the loss makes the same checks
             errors = self._row_errors(target, keys[0], batch)
@@ -228,13 +236,29 @@ class TDLearner(BaseLearner):
         )
         return self._trained._head.backup(target, 1, -penalty), metrics
 
-    def _lagged_prediction(self, key: Key, batch: TransitionBatch) -> jax.Array:
-        """Return the target networks' lowest value for each row's own observation and action."""
-        head, values = self._trained._head, []
-        for f in jax.tree.leaves(getattr(self, self._roles[1])):
-            output, _ = f._pipeline.evaluate(f.params, f.function_state, key, *self._inputs(batch))
-            values.append(head.raw_mean(head.adopt(output, f._head)))
-        return functools.reduce(jnp.minimum, values)
+    def _lagged_prediction(self, key: Key, batch: TransitionBatch) -> tuple[jax.Array, Array]:
+        """Return the target networks' lowest value for each row's own observation and action.
+
+        The rows' weights come second. A row that a compiled run leaves out has a weight of 0.
+        """
+        head, targets = self._trained._head, jax.tree.leaves(getattr(self, self._roles[1]))
+
+        def lowest(inputs: tuple[Batch, Batch]) -> jax.Array:
+            values = []
+            for f in targets:
+                output, _ = f._pipeline.evaluate(f.params, f.function_state, key, *inputs)
+                values.append(head.raw_mean(head.adopt(output, f._head)))
+            return functools.reduce(jnp.minimum, values)
+
+        inputs, size = self._inputs(batch), batch.batch_size
+        is_averaged = on_failure() in (Failure.REPORTED, Failure.ISOLATED)
+        is_free = all(f is self._trained for f in targets)  # XLA merges it with the loss's pass
+        is_sharded = bool(jax.sharding.get_abstract_mesh().explicit_axes)
+        if not is_averaged or is_free or is_sharded or size < _MANY_ROWS:
+            return lowest(inputs), batch.W
+        values = lowest(jax.tree.map(lambda x: x[::_STRIDE], inputs))
+        shares = np.float32(size / len(values)) * (np.arange(size) % _STRIDE == 0)
+        return jnp.repeat(values, _STRIDE)[:size], shares * batch.W
 
     def _errors_without_update(self, batch: TransitionBatch) -> dict[str, jax.Array]:
         check_batch(batch)

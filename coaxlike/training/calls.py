@@ -14,7 +14,7 @@ from coaxlike.core.component import Component, locked
 from coaxlike.core.graph import write_back
 from coaxlike.core.methods import Program, prepared
 from coaxlike.core.results import Results
-from coaxlike.core.tuning import whole_program
+from coaxlike.core.tuning import whole_call
 from coaxlike.typing import PyTree
 
 T = TypeVar("T")
@@ -72,8 +72,8 @@ class _AllOrNothing(Program):
             changes = run(donated, sent, arrays)[1]  # XLA drops what the writes do not need
             return {k: changes.get(self._slots[k][:2]) for k in donated}
 
-        self._repeat_writes = whole_program(only_writes, is_eager=True)
-        return whole_program(run, is_eager=True)
+        self._repeat_writes = whole_call(only_writes)
+        return whole_call(run)
 
     def __call__(self, nodes: list[Component], arrays: list[Any], donate: Sequence[int]) -> Any:
         sent = [field._send(nodes[i], name) for i, name, field in self._slots]

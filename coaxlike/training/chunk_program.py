@@ -19,7 +19,7 @@ from coaxlike.core.agent import Agent
 from coaxlike.core.graph import Graph, build, slots_of, walk
 from coaxlike.core.paths import field_paths
 from coaxlike.core.programs import Constants
-from coaxlike.core.tuning import whole_program
+from coaxlike.core.tuning import whole_loop
 from coaxlike.training.devices import data_parallel, values_after
 from coaxlike.training.outputs import metrics
 from coaxlike.training.steps import StepFunction, checked_result
@@ -67,11 +67,13 @@ class ChunkProgram(NamedTuple):
         run: A function of the two groups of :func:`by_donation`, the first step and the one to
             stop at. It returns the new values; those from before the last step, by their positions,
             if that step may have to be undone; and a :class:`ChunkResult`.
-        changed: The positions of the values that a step assigns, once ``run`` has been traced.
+        changed: The positions of the values that a step assigns.
+        has_effects: Whether a step calls the host, so that it cannot be taken again.
     """
 
     run: Any
     changed: set[int]
+    has_effects: bool
 
 
 class ChunkResult(NamedTuple):
@@ -88,10 +90,14 @@ def compile_chunk(
     graph: Graph,
     sweep_axes: int,
     mesh: Mesh | None,
+    example: list[PyTree],
     constants: Constants,
     switch: StopSwitch,
 ) -> ChunkProgram:
-    """Compile a step function into a loop. Unless it is a sweep's, a failed check ends it."""
+    """Trace a step function into a loop, for values like ``example``.
+
+    A failed check ends the loop, unless it is a sweep's.
+    """
     changed: set[int] = set()
 
     def checked_step(agent: Agent, t: jax.Array) -> tuple[Agent, Any]:
@@ -171,4 +177,6 @@ def compile_chunk(
             result = jax.lax.with_sharding_constraint(result, NamedSharding(mesh, P()))
         return values, earlier, result
 
-    return ChunkProgram(whole_program(chunk, is_eager=False), changed)
+    arguments = *by_donation(graph, example), np.int32(0), np.int32(0)
+    run = whole_loop(chunk, *arguments)
+    return ChunkProgram(run, changed, bool(run.trace(*arguments).jaxpr.effects))

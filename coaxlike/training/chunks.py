@@ -39,7 +39,6 @@ class _Compiled(NamedTuple):
     program: ChunkProgram
     switch: StopSwitch
     constants: Constants
-    has_effects: bool
     references: list[Static]  # all that the step referred to when it was traced
 
 
@@ -99,7 +98,7 @@ class CompiledSteps(Steps):
             return result
         self.t, self.has_failed_everywhere = int(result.t), True
         # To carry the previous values would slow every run, so the good steps are taken again.
-        if compiled.has_effects or any(map(has_storage, nodes)):
+        if compiled.program.has_effects or any(map(has_storage, nodes)):
             self.is_savable = False
         else:
             after = compiled.program.run(*arguments, np.int32(start), result.failed_step)[0]
@@ -137,11 +136,9 @@ class CompiledSteps(Steps):
         settings = graph, self._sweep_axes, self._mesh
 
         def make(constants: Constants) -> _Compiled:
-            program = compile_chunk(self._step, *settings, constants, switch := StopSwitch())
-            # Trace now, while Ctrl-C is not yet deferred.
-            traced = program.run.trace(*by_donation(graph, values), np.int32(0), np.int32(0))
-            has_effects = bool(traced.jaxpr.effects)
-            return _Compiled(program, switch, constants, has_effects, self._references())
+            switch = StopSwitch()
+            program = compile_chunk(self._step, *settings, values, constants, switch)
+            return _Compiled(program, switch, constants, self._references())
 
         compiled = cached_program(self.agent, key := (Body(self._step), *settings), make)
         if self._is_first_chunk and compiled.references != self._references():

@@ -14,7 +14,7 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from coaxlike import Agent, training
-from coaxlike.core.tuning import whole_program
+from coaxlike.core.tuning import whole_call, whole_loop
 from tests.test_jax_settings import STRICT, settings
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU is tuned")
@@ -23,8 +23,15 @@ KEY = jax.random.key(3)
 RNG = np.random.default_rng(0)
 
 
+def program(function, args, is_eager=False):
+    def donating(_, *args):
+        return function(*args)
+
+    return whole_call(donating) if is_eager else whole_loop(donating, None, *args)
+
+
 def tuned(function, is_eager=False):
-    return partial(whole_program(lambda _, *args: function(*args), is_eager), None)
+    return lambda *args: program(function, args, is_eager)(None, *args)
 
 
 def operations(lowered):
@@ -32,7 +39,7 @@ def operations(lowered):
 
 
 def tuned_operations(function, *args):
-    return operations(tuned(function).func.lower(None, *args))
+    return operations(program(function, args).lower(None, *args))
 
 
 def is_rewritten(function, *args):

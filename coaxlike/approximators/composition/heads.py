@@ -20,6 +20,7 @@ from coaxlike.approximators.composition.examples import Examples
 from coaxlike.approximators.composition.rows import check_one_row, first_row, num_rows, per_action
 from coaxlike.core.closure_keys import note_draw
 from coaxlike.ops.arrays.means import greedy_weights, masked_sum
+from coaxlike.ops.arrays.short_axes import max_along
 from coaxlike.ops.sampling import draws
 from coaxlike.ops.spaces.members import space_of
 from coaxlike.proba_dists import DiscretizedIntervalDist, EmpiricalQuantileDist, ProbaDist
@@ -104,7 +105,7 @@ class ScalarHead:
 
     def best(self, outputs: Batch) -> Batch:
         """Pick the output along axis 1 that has the highest expected return."""
-        return outputs.max(axis=1)
+        return max_along(outputs, 1)
 
     def worst(self, outputs: Batch) -> Batch:
         """Pick the output along axis 1 that has the lowest expected return."""
