@@ -2,6 +2,7 @@
 
 import importlib.util
 import inspect
+from contextlib import nullcontext
 from functools import partial
 from unittest import mock
 
@@ -11,7 +12,9 @@ import numpy as np
 import pytest
 
 import coaxlike
-from coaxlike import _compat, ops
+from coaxlike import ops
+from coaxlike._compat import options
+from coaxlike._rows import tables
 from coaxlike.core import control, tuning
 from coaxlike.core.graph import leaves_of, walk
 from coaxlike.core.programs import Constants
@@ -84,14 +87,18 @@ def step_and_agent(name):
     return steps[0], agent
 
 
-def chunk_operations(step, agent):
-    """Those of the program that ``training.run`` would dispatch, with a loop's round taken once."""
+def chunk_operations(step, agent, unrolls=False):
+    """Those of the program that ``training.run`` would dispatch, by default with none unrolled."""
     graph, nodes = walk([agent])
-    with mock.patch.object(tuning, "has_accelerator", lambda: True):
-        program = chunk_program.compile_chunk(step, graph, 0, None, Constants(), StopSwitch())
-    groups = chunk_program.by_donation(graph, leaves_of(graph, nodes))
-    with mock.patch.object(control, "_MOST_OPERATIONS", 0):  # so that nothing is unrolled
-        return cuda_operations(program.run, *groups, np.int32(0), np.int32(0))
+    values = leaves_of(graph, nodes)
+    with (
+        mock.patch.object(tuning, "has_accelerator", lambda: True),
+        nullcontext() if unrolls else mock.patch.object(control, "_MOST_OPERATIONS", 0),
+    ):
+        settings = graph, 0, None, values, Constants(), StopSwitch()
+        program = chunk_program.compile_chunk(step, *settings)
+    groups = chunk_program.by_donation(graph, values)
+    return cuda_operations(program.run, *groups, np.int32(0), np.int32(0))
 
 
 def waits(operations):
@@ -110,6 +117,12 @@ def test_an_example_has_no_branch_but_its_own_and_no_open_loop_but_that_of_the_r
     assert operations.total() <= most_operations and operations["static loop"] <= most_loops
 
 
+@pytest.mark.slow
+def test_unrolling_makes_the_program_of_ppo_less_than_three_times_as_large():
+    plain, unrolled = (chunk_operations(*step_and_agent("ppo"), x).total() for x in (False, True))
+    assert 1.5 * plain < unrolled < 3 * plain
+
+
 def test_the_count_sees_each_kind_of_wait():
     def function(x, n):
         x = jax.lax.fori_loop(0, n, lambda _, x: jnp.sin(x), x)
@@ -125,9 +138,13 @@ def test_the_count_sees_each_kind_of_wait():
 def test_only_the_loop_of_a_run_gets_the_options_for_a_gpu():
     with (
         mock.patch("jax.default_backend", lambda: "gpu"),
-        mock.patch.object(_compat, "_if_known", lambda options: options),
+        mock.patch.object(options, "_are_known", lambda options: True),
+        mock.patch.object(tuning, "_jit", wraps=tuning._jit) as jit,
     ):
-        for_loop, for_call = map(_compat.compiler_options.__wrapped__, (False, True))
+        tuning.whole_call(jnp.sin)
+        for_call = jit.call_args.args[1]
+        tuning.whole_loop(jnp.sin, 1.0)
+        for_loop = jit.call_args.args[1]
     assert for_loop["xla_gpu_copy_insertion_use_region_analysis"] is True and for_call is None
     assert "WHILE" in for_loop["xla_gpu_enable_command_buffer"].split(",")
     jax.jit(jnp.sin, compiler_options=for_loop)(1.0)  # XLA refuses what it does not know
@@ -198,6 +215,17 @@ def assert_same_in_both_forms(function, form, inputs):
         found = jax.lax.map(lambda x: function(x), inputs)
     assert form in taken
     jax.tree.map(np.testing.assert_array_equal, found, on_cpu)
+
+
+@pytest.mark.parametrize("slot", [0, 2])
+def test_both_forms_write_one_row_only_if_it_is_valid(slot):
+    def write(is_valid):
+        rows = jnp.full((1, 2), 7.0)
+        return tables._put_on_device(jnp.ones((3, 2)), jnp.array([slot]), rows, is_valid)
+
+    assert_same_in_both_forms(write, "_scatter_one", np.array([[False], [True]]))
+    assert (write(np.array([False])) == 1).all()
+    assert write(np.array([True]))[:, 1].tolist() == [7 if i == slot else 1 for i in range(3)]
 
 
 def test_always_drawing_for_ties_changes_nothing():

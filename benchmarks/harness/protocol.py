@@ -52,6 +52,16 @@ class Dispatch(NamedTuple):
     options: Mapping[str, Any] | None = None  # XLA's
 
 
+class _Training(NamedTuple):
+    """A `Measure` of a training program, which can also give the call that it dispatches."""
+
+    measure: Measure
+    dispatch: Callable[[], Dispatch]
+
+    def __call__(self, seconds: float) -> dict[str, Any]:
+        return self.measure(seconds)
+
+
 def training(
     run: Callable[[], object],
     steps: int,
@@ -72,15 +82,14 @@ def training(
         per_step = round((updates() - before) / (calls * steps), 6)
         return {"value": calls * steps / elapsed, "work": {**work, "updates_per_step": per_step}}
 
-    vars(measure)["dispatch"] = dispatch
-    return measure
+    return measure if dispatch is None else _Training(measure, dispatch)
 
 
 def _kernels(measure: Measure) -> float:
     """The kernels and copies that one step, or one rollout, of a training program would queue."""
-    if (dispatch := vars(measure).get("dispatch")) is None:
+    if not isinstance(measure, _Training):
         sys.exit("this program does not say which call it dispatches, so it cannot be counted")
-    jitted, args, rounds, options = dispatch()
+    jitted, args, rounds, options = measure.dispatch()
     kernels = importlib.import_module("benchmarks.harness.kernels")
     return kernels.compile_for_h100(jitted, *args, options=options).in_loops() / rounds
 

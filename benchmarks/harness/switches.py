@@ -49,7 +49,7 @@ SWITCHES: dict[str, Callable[[], None]] = {
     "unrolled_draws": lambda: _set("ops.sampling.draws._UNROLLED", "threefry2x32"),
     "lazy_ties": _always_draw_for_ties,
     "donation": _always_copy_replay,
-    "ordered_writes": lambda: _replace("_rows.in_place.as_one_operation", lambda f, x: f(x)),
+    "ordered_writes": lambda: _replace("_rows.in_place._in_a_loop", lambda f, x: f(x)),
     "packed_rows": lambda: _set("_rows.tables._LARGEST_PACKED", -1),
     "spare_replay": lambda: _set("training.calls._AllOrNothing", _private("core.methods.Program")),
 }

@@ -1,4 +1,7 @@
-"""A compiled cycle of replay. With `--prioritized 1`, it also updates the sample's priorities."""
+"""A compiled cycle of replay. With `--prioritized 1`, it also updates the sample's priorities.
+
+With `--adds-last 1`, it samples before it adds.
+"""
 
 import coaxlike
 from benchmarks.harness import protocol
@@ -7,7 +10,15 @@ from coaxlike.experience_replay import PrioritizedReplayBuffer, SimpleReplayBuff
 from coaxlike.reward_tracing import TransitionBatch
 
 
-def setup(capacity=1_000_000, added=1_024, batch_size=4_096, cycles=200, prioritized=0, replace=1):
+def setup(
+    capacity=1_000_000,
+    added=1_024,
+    batch_size=4_096,
+    cycles=200,
+    prioritized=0,
+    replace=1,
+    adds_last=0,
+):
     fields, errors = priorities.cartpole_rows(added), priorities.errors(batch_size)
     rows = TransitionBatch(**fields)
     if prioritized:
@@ -16,14 +27,18 @@ def setup(capacity=1_000_000, added=1_024, batch_size=4_096, cycles=200, priorit
         buffer = SimpleReplayBuffer(capacity, random_seed=0)
     buffer.allocate(rows).add(TransitionBatch(**priorities.cartpole_rows(capacity)))
 
-    def cycle(agent):
-        agent.buffer.add(rows)
+    def sample(agent):
         if not prioritized:
             batch = agent.buffer.sample(batch_size, replace=bool(replace))
-            return agent, {name: getattr(batch, name) for name in fields}
+            return {name: getattr(batch, name) for name in fields}
         batch = agent.buffer.sample(batch_size)
         agent.buffer.update(batch.idx, errors)
-        return agent, {name: getattr(batch, name) for name in [*fields, "W"]}
+        return {name: getattr(batch, name) for name in [*fields, "W"]}
+
+    def cycle(agent):
+        batch = sample(agent) if adds_last else None
+        agent.buffer.add(rows)
+        return agent, batch or sample(agent)
 
     agent = coaxlike.Agent(buffer=buffer)
     return cycling.measured(agent, cycle, lambda agent: agent.buffer.size, cycles, added)

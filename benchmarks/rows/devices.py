@@ -18,12 +18,11 @@ def _row(name: str, title: str, unit: str, program: str, *devices: str, **option
 # fmt: off
 DEVICES = [
     _row("eager", "DQN, eager, with 12 layers", RATE, "dqn_eager", "packed_weights", layers=11),
-    _row("ppo", "PPO, compiled, on one thread", RATE, "ppo",
-         "rewriting", "unrolled_draws", xla_threads=1),
-    _row("example", "The DQN example, on one thread", RATE, "dqn_example",
-         "compiler_options", "unrolled_draws", source="jax", xla_threads=1),
+    _row("ppo", "PPO, compiled", RATE, "ppo", "rewriting", "compiler_options", rollouts=16),
     _row("replay", "Prioritised replay cycle, compiled", "µs", "replay",
-         "ordered_writes", "packed_rows", prioritized=1, added=1, batch_size=64),
+         "packed_rows", prioritized=1, added=1, batch_size=64),
+    _row("uniform", "Uniform replay cycle that samples first, compiled", "µs", "replay",
+         "ordered_writes", "unrolled_draws", added=1, batch_size=64, capacity=50_000, adds_last=1),
     _row("loop", "The DQN example, in a Python loop", RATE, "dqn_example",
          "donation", source="loop", steps=300),
     _row("call", "The DQN example, a training.call for each step", RATE, "dqn_example",

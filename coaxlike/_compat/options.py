@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
-from jax.extend.core import jaxprs_in_params
+from jax.extend.core import JaxprEqn, jaxprs_in_params
 
 from coaxlike._compat import cpu_threads, has_accelerator
 
@@ -25,21 +25,36 @@ GPU_LOOP_OPTIONS: Options = {
 }
 
 # A product of fewer multiplications takes less time than it does to wake a thread. XLA's newer
-# library of kernels, YNNPACK, shares one among threads only from about the second size on.
+# library of kernels, YNNPACK, often leaves one on a single thread up to the second size.
 _WORTH_A_THREAD, _SHARED_BY_YNNPACK = 2**20, 2**24
+_MANY_ELEMENTS = 2**16  # in the result of any other operation that is worth a thread
+_WIDE = 64  # rows and columns
 
 
 class _Product(NamedTuple):
     """A matrix product or a convolution in a program."""
 
     size: int  # in multiplications
-    is_plain: bool  # whether it is of just two matrices
+    is_plain: bool  # whether it is of just two matrices, neither of them narrow
     times: int  # that it runs, as far as the lengths of loops are known
 
 
-def for_call() -> Options | None:
-    """Return the options for an eager call."""
-    return None if has_accelerator() else _for_cpu(in_turn=True, has_eigen_products=False)
+def is_large(eqn: JaxprEqn) -> bool:
+    """Return whether an operation of an eager call gains from being split among threads."""
+    if eqn.primitive.name.startswith(("scatter", "dynamic_update_slice")):  # written in place
+        return False
+    arrays: list[Any] = [var.aval for var in eqn.outvars]
+    return any(math.prod(getattr(x, "shape", ())) > _MANY_ELEMENTS for x in arrays)
+
+
+def for_call(is_small: bool) -> Options | None:
+    """Return the options for an eager call on a CPU.
+
+    Between such calls XLA's threads sleep. To wake one takes longer than any operation on a small
+    network does.
+    """
+    unsplit = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"} if is_small else {}
+    return _usable(_for_cpu(in_turn=True, has_eigen_products=False) | unsplit)
 
 
 def for_loop(jaxpr: Any) -> Options | None:
@@ -49,11 +64,11 @@ def for_loop(jaxpr: Any) -> Options | None:
     products = list(_products(jaxpr))
     is_small = bool(products) and all(x.size < _WORTH_A_THREAD for x in products)
     if is_small or cpu_threads() == 1:
-        return for_call()
+        return _usable(_for_cpu(in_turn=True, has_eigen_products=False))
     between = (x for x in products if _WORTH_A_THREAD <= x.size < _SHARED_BY_YNNPACK)
     suits_eigen = sum(x.size * x.times for x in between if x.is_plain)
     total = sum(x.size * x.times for x in products)
-    return _for_cpu(in_turn=False, has_eigen_products=suits_eigen > 0.75 * total)
+    return _usable(_for_cpu(in_turn=False, has_eigen_products=suits_eigen > 0.75 * total))
 
 
 def for_seldom_run() -> Options | None:
@@ -62,13 +77,13 @@ def for_seldom_run() -> Options | None:
     return None if has_accelerator() else _usable({"xla_backend_optimization_level": 0, **older})
 
 
-def _for_cpu(in_turn: bool, has_eigen_products: bool) -> Options | None:
+def _for_cpu(in_turn: bool, has_eigen_products: bool) -> Options:
     """Return the options for a CPU.
 
     Args:
         in_turn: Whether to run one operation after another. A large one still uses every core.
         has_eigen_products: Whether matrix products are left to XLA's older library, Eigen, which
-            shares smaller ones among threads, but is slower at tiny ones and at batches of them.
+            shares smaller ones among threads, but is slower at narrow ones and at batches of them.
     """
     # Convolutions are left out of this list, because Eigen's are up to four times as fast.
     by_ynnpack = ["REDUCE"] if has_eigen_products else ["REDUCE", "INDIVIDUAL_DOT"]
@@ -80,7 +95,7 @@ def _for_cpu(in_turn: bool, has_eigen_products: bool) -> Options | None:
         ),
     }
     order = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"} if in_turn else {}
-    return _usable(options | order)
+    return options | order
 
 
 def _products(jaxpr: Any, times: int = 1) -> Iterator[_Product]:
@@ -91,7 +106,8 @@ def _products(jaxpr: Any, times: int = 1) -> Iterator[_Product]:
             is_dot = eqn.primitive.name == "dot_general"
             summed = axes[0][1] if is_dot else axes.rhs_spec[1:]
             size = result.size * math.prod(right.shape[axis] for axis in summed)
-            yield _Product(size, is_dot and not axes[1][0], times)
+            is_plain = is_dot and not axes[1][0] and min(right.shape, default=0) >= _WIDE
+            yield _Product(size, is_plain and min(result.shape, default=0) >= _WIDE, times)
         rounds = eqn.params["length"] if eqn.primitive.name == "scan" else 1
         for inner in jaxprs_in_params(eqn.params):
             yield from _products(inner, times * rounds)

@@ -6,6 +6,7 @@ directly inside a ``cond``. The tests look for such copies in the compiled progr
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -15,13 +16,13 @@ import numpy as np
 
 def as_one_operation(function: Callable[[Any], Any], value: Any) -> Any:
     """Return ``function(value)``, which is like ``value``, from a loop that XLA cannot split."""
-
-    def loop(value: Any) -> Any:
-        start = jax.lax.optimization_barrier(True), value
-        return jax.lax.while_loop(lambda x: x[0], lambda x: (False, function(x[1])), start)[1]
-
     # An accelerator would wait for the host to read the loop's condition.
-    return jax.lax.platform_dependent(value, cpu=loop, default=function)
+    return jax.lax.platform_dependent(value, cpu=partial(_in_a_loop, function), default=function)
+
+
+def _in_a_loop(function: Callable[[Any], Any], value: Any) -> Any:
+    start = jax.lax.optimization_barrier(True), value
+    return jax.lax.while_loop(lambda x: x[0], lambda x: (False, function(x[1])), start)[1]
 
 
 def rows_at(array: Any, index: Any) -> Any:
@@ -42,7 +43,7 @@ def read_before_write(
 
     def in_order(counts: jax.Array) -> Any:
         blank = [jnp.zeros_like(array, shape=(len(index), *array.shape[1:])) for array in arrays]
-        return as_one_operation(lambda x: read(jnp.maximum(x[0], 0)), (counts, blank))
+        return _in_a_loop(lambda x: read(jnp.maximum(x[0], 0)), (counts, blank))
 
     return jax.lax.platform_dependent(counts, cpu=in_order, default=read)
 

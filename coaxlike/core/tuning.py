@@ -23,23 +23,43 @@ _MANY_BITS, _MANY_ROWS = 4096, 64
 _FEW_TERMS, _FEW_UNITS = 4, 128
 
 
+class _IsLarge(Exception):
+    """A program that was being compiled for one thread has an operation that is worth several."""
+
+
 def whole_call(function: Callable[..., Any]) -> Callable[..., Any]:
     """Apply ``jax.jit`` to an eager call, and donate its first argument."""
-    tuned = _tuned(function, is_eager=True)
-    return jax.jit(tuned, donate_argnums=0, compiler_options=options.for_call())
+    if has_accelerator():
+        return _jit(function, None)
+    jitted = _jit(rewritten(function, _faster_if_small), options.for_call(is_small=True))
+
+    def call(*args: Any) -> Any:
+        nonlocal jitted
+        try:
+            return jitted(*args)
+        except _IsLarge:  # it was only being traced, so nothing has run
+            tuned = rewritten(function, partial(_faster, is_eager=True))
+            jitted = _jit(tuned, options.for_call(is_small=False))
+        return jitted(*args)
+
+    return call
 
 
 def whole_loop(function: Callable[..., Any], *args: Any) -> Any:
     """Do the same for the loop of a run, with the options that suit it for such arguments."""
-    tuned = _tuned(function, is_eager=False)
-    jaxpr = jax.jit(tuned, donate_argnums=0).trace(*args).jaxpr.jaxpr
-    return jax.jit(tuned, donate_argnums=0, compiler_options=options.for_loop(jaxpr))
+    if not has_accelerator():
+        function = rewritten(function, partial(_faster, is_eager=False))
+    return _jit(function, options.for_loop(_jit(function, None).trace(*args).jaxpr.jaxpr))
 
 
-def _tuned(function: Callable[..., Any], is_eager: bool) -> Callable[..., Any]:
-    if has_accelerator():
-        return function
-    return rewritten(function, partial(_faster, is_eager=is_eager))
+def _jit(function: Callable[..., Any], chosen: options.Options | None) -> Any:
+    return jax.jit(function, donate_argnums=0, compiler_options=chosen)
+
+
+def _faster_if_small(eqn: JaxprEqn) -> Callable[..., jax.Array] | None:
+    if options.is_large(eqn):
+        raise _IsLarge
+    return _faster(eqn, is_eager=True)
 
 
 def _faster(eqn: JaxprEqn, is_eager: bool) -> Callable[..., jax.Array] | None:
@@ -54,8 +74,8 @@ def _faster(eqn: JaxprEqn, is_eager: bool) -> Callable[..., jax.Array] | None:
         return without_loop(partial(eqn.primitive.bind, **eqn.params)) if is_large else None
     if eqn.primitive.name == "conv_general_dilated":
         is_last = eqn.params["dimension_numbers"] == _channels_last(arrays[0].ndim)
-        is_plain = eqn.params["batch_group_count"] == 1
-        return partial(_with_channels_last, **eqn.params) if is_plain and not is_last else None
+        is_fast = is_last and eqn.params["batch_group_count"] == 1
+        return None if is_fast else partial(_with_channels_last, **eqn.params)
 
     (left, right), batch = eqn.params["dimension_numbers"]
     precision, lead = eqn.params["precision"], len(batch[0])
@@ -115,6 +135,12 @@ def _with_channels_last(
     """
     old, new = dimension_numbers, _channels_last(x.ndim)
     x, w = jnp.moveaxis(x, old.lhs_spec, new.lhs_spec), jnp.moveaxis(w, old.rhs_spec, new.rhs_spec)
+    if (groups := params["batch_group_count"]) > 1:
+        # This is the gradient of an ensemble's weights. XLA has no kernel for groups of rows, and
+        # would take fifty times as long as for groups of channels.
+        x = jnp.moveaxis(x.reshape(groups, len(x) // groups, *x.shape[1:]), 0, -2)
+        x = lax.collapse(x, x.ndim - 2)
+        params |= {"batch_group_count": 1, "feature_group_count": groups}
     operands = lax.optimization_barrier((x, w))
     y = lax.conv_general_dilated_p.bind(*operands, dimension_numbers=new, **params)
     return jnp.moveaxis(lax.optimization_barrier(y), new.out_spec, old.out_spec)

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from functools import partial
+from unittest import mock
 
 import chex
 import haiku as hk
@@ -14,6 +15,7 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from coaxlike import Agent, training
+from coaxlike._compat import options
 from coaxlike.core.tuning import whole_call, whole_loop
 from tests.test_jax_settings import STRICT, settings
 
@@ -174,7 +176,7 @@ def test_an_eager_program_stays_in_the_persistent_cache():
 
 
 @pytest.mark.parametrize(
-    ("shape", "options"),
+    ("shape", "form"),
     [
         ((12, 12), {"kernel_shape": 8, "stride": 4, "padding": "VALID"}),
         ((11, 14), {"kernel_shape": (3, 4), "stride": (2, 3), "padding": "SAME"}),
@@ -186,16 +188,43 @@ def test_an_eager_program_stays_in_the_persistent_cache():
         ((4, 5, 4), {"kernel_shape": 2, "stride": 2}),
     ],
 )
-def test_a_convolution_and_its_gradients_are_those_of_jax(shape, options):
+def test_a_convolution_and_its_gradients_are_those_of_jax(shape, form):
     layer = getattr(hk, f"Conv{len(shape)}D")
-    network = hk.without_apply_rng(hk.transform(lambda X: layer(6, **options)(X)))
-    X = normal(3, 4, *shape) if "data_format" in options else normal(3, *shape, 4)
+    network = hk.without_apply_rng(hk.transform(lambda X: layer(6, **form)(X)))
+    X = normal(3, 4, *shape) if "data_format" in form else normal(3, *shape, 4)
     gradients = jax.value_and_grad(lambda *args: jnp.sin(network.apply(*args)).sum(), (0, 1))
     params = network.init(KEY, X)
     assert is_rewritten(gradients, params, X)
     chex.assert_trees_all_close(
         tuned(gradients)(params, X), jax.jit(gradients)(params, X), atol=1e-3
     )
+
+
+@pytest.mark.parametrize("form", [{}, {"stride": 2}, {"feature_group_count": 2}])
+def test_the_gradient_of_an_ensemble_of_convolutions_is_that_of_each_member(form):
+    network = hk.without_apply_rng(hk.transform(lambda X: hk.Conv2D(6, 3, **form)(X)))
+    X = normal(3, 5, 7, 6, 4)
+    params = jax.vmap(network.init)(jax.random.split(KEY, 3), X)
+    together = jax.grad(lambda *args: jnp.sin(jax.vmap(network.apply)(*args)).sum())
+    alone = jax.grad(lambda *args: jnp.sin(network.apply(*args)).sum())
+    expected = jax.lax.map(lambda args: alone(*args), (params, X))
+    chex.assert_trees_all_close(tuned(together)(params, X), expected, atol=1e-3)
+    text = program(together, (params, X)).lower(None, params, X).as_text()
+    assert set(re.findall(r"batch_group_count = (\d+)", text)) == {"1"}
+
+
+def test_an_eager_call_is_traced_once_for_each_shape_when_it_turns_out_to_be_large():
+    shapes = []
+
+    def double(_, x):
+        shapes.append(x.shape)
+        return 2 * x
+
+    call = whole_call(double)
+    with mock.patch.object(options, "for_call", wraps=options.for_call) as for_call:
+        for size in 3, 100_000, 3, 100_000:
+            np.testing.assert_array_equal(call(None, np.ones(size)), np.full(size, 2))
+    assert shapes == [(3,), (100_000,)] and for_call.mock_calls == [mock.call(is_small=False)]
 
 
 def test_products_over_rows_for_an_ensemble_are_those_of_numpy():

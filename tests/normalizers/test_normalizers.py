@@ -15,6 +15,7 @@ from jax.sharding import Mesh, PartitionSpec
 from coaxlike.core.agent import Agent
 from coaxlike.envs import Outcome
 from coaxlike.normalizers import ObservationNormalizer, RewardNormalizer
+from tests.counting import count_compilations
 
 ENV = SimpleNamespace(observation_space=Box(0, 1, (2,)), action_space=Discrete(2), num_envs=4)
 # Copies share compiled code.
@@ -148,19 +149,15 @@ def test_freezing_stops_the_statistics_and_compiles_nothing(fresh):
     for _ in range(2):
         normalizer(row(X, 0))
         normalizer.normalize(row(X, 0))
-    variance, programs = (
-        normalizer.variance,
-        [program._run for program, _ in normalizer._memo.programs.values()],
-    )
-    sizes = [program._cache_size() for program in programs]
-    normalizer.frozen, normalizer.epsilon = np.True_, 1
-    got = normalizer(row(X, 1))
-    assert normalizer.frozen is True and np.array_equal(normalizer.variance, variance)
-    normalizer.frozen = False
-    assert_close(got, copy.copy(normalizer).normalize(row(X, 1)))
-    normalizer(row(X, 1))
-    assert not np.array_equal(normalizer.variance, variance)
-    assert [program._cache_size() for program in programs] == sizes
+    variance, x = normalizer.variance, row(X, 1)
+    with count_compilations() as compilations:
+        normalizer.frozen, normalizer.epsilon = np.True_, 1
+        got = normalizer(x)
+        assert normalizer.frozen is True and np.array_equal(normalizer.variance, variance)
+        normalizer.frozen = False
+        assert_close(got, copy.copy(normalizer).normalize(x))
+        normalizer(x)
+    assert not np.array_equal(normalizer.variance, variance) and compilations() == 0
     jax.eval_shape(lambda x: normalizer.normalize(x), row(X, 1))  # closed over, so it may not write
 
 

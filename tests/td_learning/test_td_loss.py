@@ -9,6 +9,7 @@ from gymnasium.spaces import Box, MultiDiscrete
 
 import coaxlike
 from coaxlike import td_learning as td
+from coaxlike import training
 from coaxlike.noise import GaussianNoise
 from coaxlike.ops import get_transition_batch
 from coaxlike.value_losses import huber, mse
@@ -43,6 +44,20 @@ def test_td_error_targ_is_online_minus_target_at_any_batch_size():
     learner = td.SimpleTD(v_table([1.0]), v_table([1.5]), optax.sgd(0.0))
     for size in 1, 10:
         close(learner.update(rows(size))["SimpleTD/td_error_targ"], -0.5)
+
+
+@pytest.mark.parametrize(("size", "compiled_gap"), [(126, -9.5 / 7), (140, -0.5)])
+def test_a_compiled_run_measures_td_error_targ_on_every_seventh_row_of_many(size, compiled_gap):
+    def step(agent, t):
+        return agent, agent.learner.update(batch)
+
+    batch = rows(S=np.sign(np.arange(size) % 7))  # the gap is 0.5 in every seventh row, else 1.5
+    learner = td.SimpleTD(v_table([1.0, 0.0]), v_table([1.5, 1.5]), optax.sgd(0.0), mse)
+    eager = learner.update(batch)
+    close(eager["SimpleTD/td_error_targ"], -9.5 / 7)
+    metrics = training.run(step, coaxlike.Agent(learner=learner), 2, progress=False).metrics
+    close(metrics["SimpleTD/td_error_targ"][-1], compiled_gap)
+    close(metrics["SimpleTD/td_error"][-1], eager["SimpleTD/td_error"])
 
 
 def test_update_gives_the_td_error_from_before_the_step():
