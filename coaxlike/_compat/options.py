@@ -85,11 +85,11 @@ def _for_cpu(in_turn: bool, has_eigen_products: bool) -> Options:
         has_eigen_products: Whether matrix products are left to XLA's older library, Eigen, which
             shares smaller ones among threads, but is slower at narrow ones and at batches of them.
     """
+    # A lower level of optimisation would compile a tenth sooner, but slow a tree search by 30%.
     # Convolutions are left out of this list, because Eigen's are up to four times as fast.
     by_ynnpack = ["REDUCE"] if has_eigen_products else ["REDUCE", "INDIVIDUAL_DOT"]
     options = {
         "xla_cpu_prefer_vector_width": 512,
-        "xla_backend_optimization_level": 1,  # higher levels compile longer, and gain nothing
         "xla_cpu_experimental_ynn_fusion_type": ",".join(
             f"LIBRARY_FUSION_TYPE_{kind}" for kind in by_ynnpack
         ),

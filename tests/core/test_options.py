@@ -10,7 +10,7 @@ from coaxlike._compat import options
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="these are a CPU's options")
 
-KERNELS, LEVEL = "xla_cpu_experimental_ynn_fusion_type", "xla_backend_optimization_level"
+KERNELS, WIDTH = "xla_cpu_experimental_ynn_fusion_type", "xla_cpu_prefer_vector_width"
 
 
 def traced(function, *shapes):
@@ -65,8 +65,10 @@ def test_a_write_to_a_large_array_is_not_a_large_operation():
 def test_an_option_that_the_user_has_set_is_left_to_them(monkeypatch):
     monkeypatch.setenv("XLA_FLAGS", "")
     usual = options.for_call(is_small=True)
-    monkeypatch.setenv("XLA_FLAGS", f"--{LEVEL}=3")
-    assert options.for_call(is_small=True) | {LEVEL: 1} == usual != options.for_call(is_small=True)
+    monkeypatch.setenv("XLA_FLAGS", f"--{WIDTH}=256")
+    assert (
+        options.for_call(is_small=True) | {WIDTH: 512} == usual != options.for_call(is_small=True)
+    )
 
 
 def test_xla_knows_every_option_and_only_an_unknown_one_is_dropped(monkeypatch):
