@@ -233,3 +233,16 @@ def test_products_over_rows_for_an_ensemble_are_those_of_numpy():
     assert is_rewritten(product, x, y)
     np.testing.assert_allclose(tuned(product)(x, y), x.mT @ np.float64(y), atol=1e-4)
     np.testing.assert_allclose(tuned(product)(y, x), y.mT @ np.float64(x), atol=1e-4)
+
+
+def test_products_that_are_shared_among_threads_give_the_same_bits_every_time():
+    def gradient(x, w):
+        return jax.grad(lambda w: jnp.tanh(x @ w).sum())(w)
+
+    x, w = normal(2_048, 64), normal(64, 64) / 8
+    with mock.patch.object(options, "cpu_threads", lambda: 2):
+        run = program(gradient, (x, w))
+    assert not re.search(r"f32\[2048,64\].*ynn", run.lower(None, x, w).compile().as_text())
+    assert len({np.asarray(run(None, x, w)).tobytes() for _ in range(20)}) == 1
+    expected = x.T @ (1 - np.tanh(np.float64(x) @ w) ** 2)
+    np.testing.assert_allclose(run(None, x, w), expected, atol=1e-3)
