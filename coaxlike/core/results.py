@@ -19,7 +19,7 @@ class Results(NamedTuple):
 
 def fetched(tree: PyTree) -> PyTree:
     leaves, structure = jax.tree.flatten(tree)
-    return structure.unflatten([np.asarray(x) if _suits_numpy(x) else x for x in leaves])
+    return jax.tree.unflatten(structure, [np.asarray(x) if _suits_numpy(x) else x for x in leaves])
 
 
 def _suits_numpy(x: jax.Array) -> bool:
