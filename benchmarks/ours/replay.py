@@ -36,9 +36,13 @@ def setup(
         return {name: getattr(batch, name) for name in [*fields, "W"]}
 
     def cycle(agent):
-        batch = sample(agent) if adds_last else None
-        agent.buffer.add(rows)
-        return agent, batch or sample(agent)
+        if adds_last:
+            batch = sample(agent)
+            agent.buffer.add(rows)
+        else:
+            agent.buffer.add(rows)
+            batch = sample(agent)
+        return agent, batch
 
     agent = coaxlike.Agent(buffer=buffer)
     return cycling.measured(agent, cycle, lambda agent: agent.buffer.size, cycles, added)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from coaxlike.ops.sampling.keys import is_key
 from coaxlike.typing import PyTree
 
 _LARGEST = 8192  # elements. A larger array is more likely to go back into JAX than to be read.
@@ -18,9 +19,4 @@ class Results(NamedTuple):
 
 
 def fetched(tree: PyTree) -> PyTree:
-    leaves, structure = jax.tree.flatten(tree)
-    return jax.tree.unflatten(structure, [np.asarray(x) if _suits_numpy(x) else x for x in leaves])
-
-
-def _suits_numpy(x: jax.Array) -> bool:
-    return x.size <= _LARGEST and isinstance(x.dtype, np.dtype)  # a typed key has no NumPy dtype
+    return jax.tree.map(lambda x: x if x.size > _LARGEST or is_key(x) else np.asarray(x), tree)

@@ -28,7 +28,11 @@ class _IsLarge(Exception):
 
 
 def whole_call(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Apply ``jax.jit`` to an eager call, and donate its first argument."""
+    """Apply ``jax.jit`` to an eager call, and donate its first argument.
+
+    XLA's options are fixed before a program is traced. So on a CPU it is first compiled for small
+    arrays, and if a call ever brings large ones, it is compiled for those from then on.
+    """
     if has_accelerator():
         return _jit(function, None)
     jitted = _jit(rewritten(function, _faster_if_small), options.for_call(is_small=True))
@@ -46,7 +50,10 @@ def whole_call(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def whole_loop(function: Callable[..., Any], *args: Any) -> Any:
-    """Do the same for the loop of a run, with the options that suit it for such arguments."""
+    """Apply ``jax.jit`` to the loop of a run, and donate its first argument.
+
+    The loop is traced at once with ``args``, since the sizes in it decide XLA's options.
+    """
     if not has_accelerator():
         function = rewritten(function, partial(_faster, is_eager=False))
     return _jit(function, options.for_loop(_jit(function, None).trace(*args).jaxpr.jaxpr))

@@ -137,7 +137,7 @@ class TDLearner(BaseLearner):
         target, reported = self._regularized(target, keys[2], batch)
         f, head, members = self._trained, self._trained._head, self._trained._members
         inputs = self._inputs(batch)
-        lagged, W_lagged = self._lagged_prediction(keys[3], batch)
+        lagged, W_lagged = self._lagged_with_weights(keys[3], batch)
 
         def assess(output: Batch) -> list[jax.Array]:
             loss = head.loss(target, check_rows("S", batch, output), batch.W, self.loss_function)
@@ -236,27 +236,31 @@ class TDLearner(BaseLearner):
         )
         return self._trained._head.backup(target, 1, -penalty), metrics
 
-    def _lagged_prediction(self, key: Key, batch: TransitionBatch) -> tuple[jax.Array, Array]:
-        """Return the target networks' lowest value for each row's own observation and action.
+    @property
+    def _target_networks(self) -> list[Any]:
+        return jax.tree.leaves(getattr(self, self._roles[1]))
 
-        The rows' weights come second. A row that a compiled run leaves out has a weight of 0.
+    def _lagged_prediction(self, key: Key, inputs: tuple[Batch, Batch]) -> jax.Array:
+        """Return the target networks' lowest value for each row's own observation and action."""
+        head, values = self._trained._head, []
+        for f in self._target_networks:
+            output, _ = f._pipeline.evaluate(f.params, f.function_state, key, *inputs)
+            values.append(head.raw_mean(head.adopt(output, f._head)))
+        return functools.reduce(jnp.minimum, values)
+
+    def _lagged_with_weights(self, key: Key, batch: TransitionBatch) -> tuple[jax.Array, Array]:
+        """Return the lagged predictions, and each row's weight in the metric ``td_error_targ``.
+
+        A compiled run evaluates only some rows of a large batch. The others get a weight of 0.
         """
-        head, targets = self._trained._head, jax.tree.leaves(getattr(self, self._roles[1]))
-
-        def lowest(inputs: tuple[Batch, Batch]) -> jax.Array:
-            values = []
-            for f in targets:
-                output, _ = f._pipeline.evaluate(f.params, f.function_state, key, *inputs)
-                values.append(head.raw_mean(head.adopt(output, f._head)))
-            return functools.reduce(jnp.minimum, values)
-
         inputs, size = self._inputs(batch), batch.batch_size
-        is_averaged = on_failure() in (Failure.REPORTED, Failure.ISOLATED)
-        is_free = all(f is self._trained for f in targets)  # XLA merges it with the loss's pass
+        is_compiled_run = on_failure() in (Failure.REPORTED, Failure.ISOLATED)
+        # Without a separate target network, XLA merges this pass with that of the loss.
+        is_free = all(f is self._trained for f in self._target_networks)
         is_sharded = bool(jax.sharding.get_abstract_mesh().explicit_axes)
-        if not is_averaged or is_free or is_sharded or size < _MANY_ROWS:
-            return lowest(inputs), batch.W
-        values = lowest(jax.tree.map(lambda x: x[::_STRIDE], inputs))
+        if not is_compiled_run or is_free or is_sharded or size < _MANY_ROWS:
+            return self._lagged_prediction(key, inputs), batch.W
+        values = self._lagged_prediction(key, jax.tree.map(lambda x: x[::_STRIDE], inputs))
         shares = np.float32(size / len(values)) * (np.arange(size) % _STRIDE == 0)
         return jnp.repeat(values, _STRIDE)[:size], shares * batch.W
 

@@ -137,6 +137,7 @@ class CompiledSteps(Steps):
 
         def make(constants: Constants) -> _Compiled:
             switch = StopSwitch()
+            # This traces the step now, while Ctrl-C is not yet deferred.
             program = compile_chunk(self._step, *settings, values, constants, switch)
             return _Compiled(program, switch, constants, self._references())
 

@@ -1,6 +1,7 @@
 """What the TD learners make of a target: weights, errors, metrics and gradients."""
 
 import haiku as hk
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -58,6 +59,12 @@ def test_a_compiled_run_measures_td_error_targ_on_every_seventh_row_of_many(size
     metrics = training.run(step, coaxlike.Agent(learner=learner), 2, progress=False).metrics
     close(metrics["SimpleTD/td_error_targ"][-1], compiled_gap)
     close(metrics["SimpleTD/td_error"][-1], eager["SimpleTD/td_error"])
+
+    agent = coaxlike.Agent(learner=learner)
+    close(jax.jit(step)(agent, 0)[1]["SimpleTD/td_error_targ"], -9.5 / 7)
+    sweep = jax.tree.map(lambda x: jnp.stack([x, x]), agent)
+    metrics = training.run(step, sweep, 2, sweep_axes=1, progress=False).metrics
+    close(metrics["SimpleTD/td_error_targ"][-1], [compiled_gap] * 2)
 
 
 def test_update_gives_the_td_error_from_before_the_step():
